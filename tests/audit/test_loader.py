@@ -11,7 +11,7 @@ from fatwheel.provision import Toolchains
 from fatwheel.provision.model import Runtime
 from support.projects import PACKAGE, Project
 from support.samples import CPU, CUDA, ROCM
-from support.toolchains import spec_of
+from support.toolchains import spec_of, started_with
 from support.wheels import unpack
 
 ROCM_7 = "rocm7.2-linux-x86_64"
@@ -37,8 +37,8 @@ def evaluate(demo, site):
     def run(cell, expression, runtime=None, **variables):
         unpack(demo.wheel(cell), site)
         program = PROGRAM.format(site=str(site), expression=expression)
-        command = (runtime or Runtime()).command(
-            Path(sys.executable).resolve(), "-IS", "-c", program
+        command = started_with(
+            runtime or Runtime(), Path(sys.executable).resolve(), "-IS", "-c", program
         )
         return subprocess.check_output(command, env=variables, text=True).strip()
 

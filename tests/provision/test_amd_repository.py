@@ -22,7 +22,7 @@ from fatwheel.provision.lockfile import render_lock
 from fatwheel.provision.model import Need
 from support import system_program
 from support.repositories import add_deb, serve, sign_suite, signing_key
-from support.toolchains import KERNEL, build_library, dynamic_entries, spec_of
+from support.toolchains import KERNEL, build_library, dynamic_entries, spec_of, started_with
 
 MATRIX = {
     "build_matrix.yaml": """
@@ -291,7 +291,7 @@ def test_the_runtime_comes_with_what_it_depends_on(amd):
     code = (
         "import ctypes; ctypes.CDLL('libhsa-runtime64.so.1'); print(open('/proc/self/maps').read())"
     )
-    loaded = subprocess.check_output(runtime.command(sys.executable, "-c", code)).decode()
+    loaded = subprocess.check_output(started_with(runtime, sys.executable, "-c", code)).decode()
     for name in FROM_THE_DISTRIBUTION:
         assert str((runtime.library_folders[-1] / name).resolve(strict=True)) in loaded
 

@@ -14,7 +14,14 @@ from fatwheel.provision import Toolchains
 from fatwheel.provision.model import Need
 from fatwheel.provision.packages import conda_request
 from support import system_program
-from support.toolchains import KERNEL, attempt, build_library, dynamic_entries, spec_of
+from support.toolchains import (
+    KERNEL,
+    attempt,
+    build_library,
+    dynamic_entries,
+    spec_of,
+    started_with,
+)
 
 LINUX = {
     "cpu": spec_of("cpu"),
@@ -84,7 +91,8 @@ def test_a_library_meets_its_manylinux_tag_and_loads(spec, get, tmp_path):
     assert dynamic_entries(library, "DT_RPATH", "DT_RUNPATH") == []
     assert "libstdc++.so.6" not in dynamic_entries(library, "DT_NEEDED")
     if spec.platform.cpu == "x86_64":
-        assert answer_of(library, Toolchains(None).runtime(spec).command(sys.executable)) == "42"
+        python = started_with(Toolchains(None).runtime(spec), sys.executable)
+        assert answer_of(library, python) == "42"
 
 
 def test_an_arm_program_runs_under_qemu_on_the_runtime(get, tmp_path):

@@ -175,7 +175,7 @@ def test_a_process_stopped_while_downloading(how, channel, hello):
     [
         (False, "store._write_receipts"),
         (False, "store._move_into_place"),
-        (True, "store._move_into"),
+        (True, "store.move_into"),
         (True, "store._write_receipts"),
     ],
 )

@@ -63,3 +63,12 @@ def dynamic_entries(library, *tags):
     with library.open("rb") as stream:
         entries = ELFFile(stream).get_section_by_name(".dynamic").iter_tags()
         return [getattr(e, e.entry.d_tag[3:].lower()) for e in entries if e.entry.d_tag in tags]
+
+
+def started_with(runtime, program, *arguments):
+    """The command that runs an executable for this machine against a cell's runtime."""
+    path = ":".join(map(str, runtime.library_folders))
+    if runtime.loader:
+        return [str(runtime.loader), "--library-path", path, str(program), *arguments]
+    variables = ["env", f"LD_LIBRARY_PATH={path}"] if path else []
+    return [*variables, str(program), *arguments]

@@ -1,5 +1,4 @@
 import argparse
-import os
 import re
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from fatwheel.core.errors import (
     worst_exit_code,
 )
 from fatwheel.core.findings import Finding, has_errors
+from fatwheel.core.process import is_set
 from fatwheel.platforms import PLATFORMS
 
 
@@ -66,12 +66,7 @@ def _python(text: str) -> str:
 
 
 def fetching_of(arguments: argparse.Namespace) -> Fetching:
-    offline = arguments.offline
-    if not offline and os.environ.get("FATWHEEL_OFFLINE"):
-        from fatwheel.provision.host import is_set  # slow to import
-
-        offline = is_set("FATWHEEL_OFFLINE")
-    return Fetching(offline, thorough=True)
+    return Fetching(arguments.offline or is_set("FATWHEEL_OFFLINE"), thorough=True)
 
 
 def file_of(

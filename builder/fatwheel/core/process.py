@@ -79,6 +79,10 @@ def output_of(program: str | None, *arguments: str) -> str:
     return done.stdout if done and not done.status else ""
 
 
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
+
+
 def find_program(name: str, usual_folder: Path) -> str | None:
     return shutil.which(name) or shutil.which(name, path=usual_folder)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fatwheel.core.errors import InputError
+from fatwheel.core.storage import read_text
 
 _ROOT = Path("/")
 # The limit, the usage, and the line of memory.stat that counts what can be reclaimed: v2, then v1.
@@ -29,10 +30,8 @@ def usable_cores(root: Path = _ROOT) -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [allowed or 1]
     for group in _control_groups(root, "cpu"):
-        words = _words(group / "cpu.max") or [
-            *_words(group / "cpu.cfs_quota_us"),
-            *_words(group / "cpu.cfs_period_us"),
-        ]
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")  # v2's one, or v1's two
+        words = [word for name in files for word in read_text(group / name).split()]
         if len(words) == 2 and all(word.isdecimal() for word in words):
             limits.append(math.ceil(int(words[0]) / int(words[1])))
     return min(limits)
@@ -52,7 +51,7 @@ def available_memory(root: Path = _ROOT) -> int:
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     """This process's group and all above it. A container sees its own group as the topmost."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
+    for line in read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
@@ -62,18 +61,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
 
 def _number(file: Path, label: str | None = None) -> int:
     """The file's first word, or the word after `label`; 0 if that is no number."""
-    words = _words(file)
+    words = read_text(file).split()
     if label:
         words = words[words.index(label) + 1 :] if label in words else []
     return int(words[0]) if words and words[0].isdecimal() else 0
-
-
-def _words(file: Path) -> list[str]:
-    return _text(file).split()
-
-
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(errors="replace")
-    except OSError:
-        return ""

@@ -121,3 +121,22 @@ def build_time() -> int:
     if not text.isdecimal() or int(text) > _LATEST_ZIP_TIME:
         raise InputError(f"SOURCE_DATE_EPOCH is {text!r}", "set it to seconds since 1970")
     return max(int(text), EARLIEST_ZIP_TIME)
+
+
+def read_text(path: Path) -> str:
+    """Empty if the file cannot be read."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def move_into(source: Path, folder: Path) -> None:
+    """Merge one folder into another, on the same file system. Each file appears whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in list(source.iterdir()):
+        target = folder / entry.name
+        if not (target.is_dir() and entry.is_dir()):
+            entry.replace(target)
+        elif not entry.is_symlink():
+            move_into(entry, target)

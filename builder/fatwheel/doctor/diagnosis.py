@@ -10,10 +10,11 @@ from pathlib import Path
 from fatwheel.backends import BACKENDS, Backend
 from fatwheel.compilers import GCC
 from fatwheel.core.findings import Finding
+from fatwheel.core.storage import read_text
 from fatwheel.core.versions import series, version_key
 from fatwheel.doctor.machine import Machine, Wsl
 from fatwheel.plan.model import Cell
-from fatwheel.provision.installed import InstalledSdk, read_text
+from fatwheel.provision.installed import InstalledSdk
 
 _LARGEST_WRAPPER = 4096
 _COMPILERS = ("hipcc", "hipcc.bin", "nvcc", "clang", "clang++", "gcc", "g++", "cl")

@@ -10,8 +10,9 @@ from pathlib import Path
 from fatwheel.backends import BACKENDS, Gpu, find_gpus
 from fatwheel.compilers import identify
 from fatwheel.core.process import output_of
+from fatwheel.core.storage import read_text
 from fatwheel.provision import Toolchains
-from fatwheel.provision.installed import InstalledSdk, read_text
+from fatwheel.provision.installed import InstalledSdk
 
 _PROGRAMS = (
     "gcc",

@@ -7,13 +7,14 @@ from pathlib import Path
 from fatwheel.backends import BACKENDS, Component
 from fatwheel.compilers import NVCC
 from fatwheel.core.errors import UnavailableError
+from fatwheel.core.storage import read_text
 from fatwheel.core.versions import series
 from fatwheel.plan.model import ToolchainSpec
 from fatwheel.platforms import THIS_SYSTEM, host_platform_name
 from fatwheel.provision import cuda_wheels, linux
 from fatwheel.provision.cache import digest
 from fatwheel.provision.host import reported_version, subdir_of
-from fatwheel.provision.installed import InstalledSdk, find_sdks, read_text
+from fatwheel.provision.installed import InstalledSdk, find_sdks
 from fatwheel.provision.model import Need, Program, Runtime, Toolchain
 from fatwheel.provision.packages import Request, conda_request
 from fatwheel.provision.sdk import Sdk, merged_root
@@ -28,7 +29,7 @@ _LIBRARY_FOLDERS = ("lib64", "lib", "lib64/stubs", "lib/stubs", "lib/x64")
 
 
 def discover() -> list[InstalledSdk]:
-    return find_sdks(inspect, ("CUDA_HOME", "CUDA_PATH"), "nvcc", Path("/usr/local/cuda*"))
+    return find_sdks(inspect, BACKENDS["cuda"], Path("/usr/local/cuda*"))
 
 
 def inspect(root: Path, found_by: str) -> InstalledSdk:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fatwheel.backends import BACKENDS
+from fatwheel.core.storage import move_into
 from fatwheel.core.versions import satisfies, series
 from fatwheel.plan.model import ToolchainSpec
 from fatwheel.platforms import PLATFORMS, Platform
@@ -110,7 +111,7 @@ def _wheels(
 def _merge(tree: Path) -> None:
     """Each wheel has a folder of its own before 13, and none has the names that -l takes."""
     for part in sorted(tree.glob("nvidia/*")):
-        shutil.copytree(part, tree, copy_function=shutil.move, dirs_exist_ok=True)
+        move_into(part, tree)
     shutil.rmtree(tree / "nvidia")
     for program in (*tree.glob("bin/*"), *tree.glob("nvvm/bin/*")):
         program.chmod(0o755)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from fatwheel.backends import Component
+from fatwheel.backends import BACKENDS, Component
 from fatwheel.compilers import NVCC
 from fatwheel.core.progress import say
 from fatwheel.core.versions import version_key
@@ -27,7 +27,7 @@ inspect = cuda.inspect
 
 
 def discover() -> list[InstalledSdk]:
-    return find_sdks(inspect, ("CUDA_HOME", "CUDA_PATH"), "nvcc", Path(os.path.expandvars(_USUAL)))
+    return find_sdks(inspect, BACKENDS["cuda"], Path(os.path.expandvars(_USUAL)))
 
 
 def requests(spec: ToolchainSpec, sdk: InstalledSdk | None) -> list[Request]:

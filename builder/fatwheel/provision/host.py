@@ -44,10 +44,6 @@ def host_subdir() -> str:
     return subdir_of(machine())
 
 
-def is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
-
-
 def hermetic_environment(tool_folders: Iterable[Path] = ()) -> dict[str, str]:
     path = [*map(str, tool_folders), *map(os.path.expandvars, THIS_SYSTEM.program_folders)]
     kept = {name: os.environ[name] for name in THIS_SYSTEM.basic_variables if name in os.environ}

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fatwheel.backends import BACKENDS, Component
+from fatwheel.backends import BACKENDS, Backend, Component
 from fatwheel.core.versions import series
 from fatwheel.plan.model import ToolchainSpec
 from fatwheel.platforms import THIS_SYSTEM, host_platform_name
@@ -86,8 +86,7 @@ class InstalledSdk:
 
 def find_sdks(
     inspect: Callable[[Path, str], InstalledSdk],
-    variables: Sequence[str],
-    program: str,
+    backend: Backend,
     usual: Path,
     more: Iterable[tuple[Path, str]] = (),
 ) -> list[InstalledSdk]:
@@ -100,6 +99,7 @@ def find_sdks(
             if sdk.version or not may_be_wrapper:
                 found[root] = sdk
 
+    variables, program = backend.root_variables, backend.compiler_program
     named = [(Path(os.environ[name]), name) for name in variables if os.environ.get(name)]
     for root, found_by in (*named, *more):
         add(root, found_by)
@@ -110,13 +110,6 @@ def find_sdks(
     for root in sorted(roots, key=lambda root: ("-" not in root.name, root), reverse=True):
         add(root, "its usual folder")
     return list(found.values())
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
 
 
 def fingerprint(paths: Iterable[Path], depth: int = _DEEPER_THAN_ANY_SDK) -> str:

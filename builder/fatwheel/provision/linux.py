@@ -128,7 +128,6 @@ def _linker(spec: ToolchainSpec, store: Store, programs: Path, libraries: Path) 
         command=(f"{programs}-g++",),
         static_runtime=("-static-libstdc++", "-l:libstdc++.a", *_SYSTEM_LIBRARIES),
         shared_runtime=(*shared, *_SYSTEM_LIBRARIES),
-        library_folders=(),
         bundled_libraries=(_libgomp(libraries),) if spec.openmp and spec.manylinux else (),
     )
 
@@ -169,5 +168,5 @@ def _local(compiler: Path, need: Need) -> Gcc:
         fingerprint=fingerprint([compiler, libraries, Path("/usr/include")], depth=2),
     )
     runtime = ("-lstdc++", *_SYSTEM_LIBRARIES)
-    linker = Linker((str(compiler),), runtime, runtime, ()) if need is Need.BUILD else None
+    linker = Linker((str(compiler),), runtime, runtime) if need is Need.BUILD else None
     return Gcc(replace(toolchain, linker=linker), libraries, (f"--gcc-install-dir={libraries}",))

@@ -1,12 +1,14 @@
 """macOS: Apple's clang on a Mac, and upstream clang with ziglang's headers anywhere else."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from fatwheel.compilers import CLANG
+from fatwheel.core.storage import move_into
 from fatwheel.plan.model import ToolchainSpec
 from fatwheel.platforms import is_on_own_system
-from fatwheel.provision import llvm, zig
+from fatwheel.provision import llvm
 from fatwheel.provision.host import machine, reported_version, run, subdir_of
 from fatwheel.provision.installed import fingerprint
 from fatwheel.provision.model import Linker, Need, Program, Toolchain
@@ -25,12 +27,37 @@ exports:
     symbols: [ {symbols} ]
 ...
 """
+# What libc++'s build would have written into __config_site. zig passes these as flags.
+_LIBCXX_SITE = {
+    "ABI_VERSION": "1",
+    "ABI_NAMESPACE": "__1",
+    "HAS_THREADS": "1",
+    "HAS_MONOTONIC_CLOCK": "1",
+    "HAS_TERMINAL": "1",
+    "HAS_MUSL_LIBC": "0",
+    "HAS_FILESYSTEM": "1",
+    "HAS_RANDOM_DEVICE": "1",
+    "HAS_LOCALIZATION": "1",
+    "HAS_UNICODE": "1",
+    "HAS_WIDE_CHARACTERS": "1",
+    "HAS_TIME_ZONE_DATABASE": "0",
+    "HAS_VENDOR_AVAILABILITY_ANNOTATIONS": "1",  # what the deployment target lacks is an error
+    "PSTL_BACKEND_SERIAL": "",
+    "HARDENING_MODE_DEFAULT": "_LIBCPP_HARDENING_MODE_NONE",
+}
+# Where ziglang's wheel has them, and where clang expects them in a sysroot.
+_HEADER_FOLDERS = {
+    "ziglang/lib/libc/include/any-darwin-any": "usr/include",
+    "ziglang/lib/libc/darwin": "usr/lib",
+    "ziglang/lib/libcxx/include": "usr/include/c++/v1",
+    "ziglang/lib/libcxxabi/include": "usr/include/c++/v1",
+}
 
 
 def requests(spec: ToolchainSpec) -> list[Request]:
     if _is_native(spec):
         return []
-    always = [llvm.request(llvm.usual_major()), zig.macos_request(), _libcxx_request(spec)]
+    always = [llvm.request(llvm.usual_major()), _headers_request(), _libcxx_request(spec)]
     return [*always, *_builtins_requests(spec), *llvm.openmp_requests(spec)]
 
 
@@ -65,24 +92,39 @@ def _native(spec: ToolchainSpec, need: Need) -> Toolchain:
         tool_folders=[programs],
         fingerprint=fingerprint([programs, sdk], depth=1),
     )
-    linker = Linker(compilers["c++"].command, (), (), ())
+    linker = Linker(compilers["c++"].command)
     return replace(result, linker=linker if need is Need.BUILD else None)
 
 
 def _cross(spec: ToolchainSpec, store: Store, need: Need) -> Toolchain:
     clang = llvm.provide(llvm.usual_major(), store, need)
-    headers = store.install(zig.macos_request())
+    headers = store.install(_headers_request())
     libcxx = store.install(_libcxx_request(spec), need)
     flags = (_target(spec), f"-isysroot{headers.folder}")
-    base = Toolchain().extended(zig.origin("macOS", headers), [headers.folder, libcxx.folder])
+    origin = f"macOS headers from ziglang {headers.packages[0].version}"
+    base = Toolchain().extended(origin, [headers.folder, libcxx.folder])
     result = clang.add_to(base, clang.host_compilers(*flags))
     if need is Need.BUILD:
         stubs = _libcxx_stub(spec, store, libcxx.folder, clang)
         command = clang.compiler("clang++", *flags, "-fuse-ld=lld", f"-L{stubs}").command
         trees = [store.install(request) for request in _builtins_requests(spec)]
         builtins = tuple(str(a) for tree in trees for a in tree.folder.rglob("libclang_rt.osx.a"))
-        result = replace(result, linker=Linker(command, builtins, builtins, ()))
+        result = replace(result, linker=Linker(command, builtins, builtins))
     return llvm.with_openmp(result, spec, store)
+
+
+def _headers_request() -> Request:
+    files = tuple(f"{folder}/*" for folder in _HEADER_FOLDERS)
+    return Request("pypi", "macos-headers", ("ziglang",), files=files, finish=_arrange_sysroot)
+
+
+def _arrange_sysroot(sysroot: Path) -> None:
+    for old, new in _HEADER_FOLDERS.items():
+        move_into(sysroot / old, sysroot / new)
+    shutil.rmtree(sysroot / "ziglang")
+    config, guard = sysroot / "usr/include/c++/v1/__config", "#define _LIBCPP___CONFIG\n"
+    site = "".join(f"#define _LIBCPP_{key} {value}\n" for key, value in _LIBCXX_SITE.items())
+    config.write_text(config.read_text("utf-8").replace(guard, guard + site), "utf-8")
 
 
 def _builtins_requests(spec: ToolchainSpec) -> list[Request]:

@@ -8,6 +8,7 @@ from typing import Protocol, cast
 
 from fatwheel.backends import Backend
 from fatwheel.core.errors import UnavailableError
+from fatwheel.core.process import is_set
 from fatwheel.core.progress import say
 from fatwheel.plan.model import Cell, ToolchainSpec
 from fatwheel.platforms import (
@@ -20,7 +21,7 @@ from fatwheel.platforms import (
 )
 from fatwheel.provision import linux, python_headers
 from fatwheel.provision.cache import cache_folder
-from fatwheel.provision.host import is_set, machine
+from fatwheel.provision.host import machine
 from fatwheel.provision.installed import InstalledSdk
 from fatwheel.provision.lockfile import read_lock
 from fatwheel.provision.model import Need, Runtime, Toolchain

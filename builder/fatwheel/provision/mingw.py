@@ -43,7 +43,7 @@ def toolchain(spec: ToolchainSpec, store: Store, need: Need) -> Toolchain:
     result = clang.add_to(Toolchain().extended(origin, [tree.folder]), compilers)
     if need is Need.BUILD:
         linker = clang.compiler("clang++", *target, "-fuse-ld=lld", f"-B{gcc}", f"-L{gcc}")
-        result = replace(result, linker=Linker(linker.command, _RUNTIME, _RUNTIME, ()))
+        result = replace(result, linker=Linker(linker.command, _RUNTIME, _RUNTIME))
     return llvm.with_openmp(result, spec, store)
 
 

@@ -1,6 +1,5 @@
 """What a cell asks of a toolchain, and what it gets."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -32,9 +31,9 @@ class Linker:
     """Links a shared library as: command, flags, objects, libraries, runtime_libraries."""
 
     command: tuple[str, ...]
-    static_runtime: tuple[str, ...]  # the C++ runtime linked in and hidden, where the OS needs it
-    shared_runtime: tuple[str, ...]  # the C++ runtime shared with torch, within the manylinux tag
-    library_folders: tuple[Path, ...]  # where the SDK's libraries are
+    static_runtime: tuple[str, ...] = ()  # C++'s, linked in and hidden, where the OS needs it
+    shared_runtime: tuple[str, ...] = ()  # C++'s, shared with torch, within the manylinux tag
+    library_folders: tuple[Path, ...] = ()  # where the SDK's libraries are
     # OpenMP's runtime, which has no static form and which no platform tag promises. A wheel must
     # carry each file that its libraries name, under this name, where their RPATH finds it.
     bundled_libraries: tuple[Path, ...] = ()
@@ -90,11 +89,3 @@ class Runtime:
     library_folders: tuple[Path, ...] = ()
     loader: Path | None = None  # the ld.so of a newer glibc, where those folders bring one
     sysroot: Path | None = None  # for `qemu-<cpu> -L`, where the cell is for another CPU
-
-    def command(self, program: Path, *arguments: str) -> list[str]:
-        """`program` must be an executable for this machine, not a script."""
-        path = os.pathsep.join(map(str, self.library_folders))
-        if self.loader:
-            return [str(self.loader), "--library-path", path, str(program), *arguments]
-        variables = ["env", f"LD_LIBRARY_PATH={path}"] if path else []
-        return [*variables, str(program), *arguments]

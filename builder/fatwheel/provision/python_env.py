@@ -3,9 +3,7 @@
 Those of `build` are removed after one use, so each unchanged rebuild would run pip again.
 """
 
-import os
 import sys
-import venv
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,10 +21,8 @@ def python_with(requirements: Iterable[str], *, offline: bool, base: Path | None
     wanted, python = sorted(set(requirements)), THIS_SYSTEM.venv_python
 
     def make(folder: Path) -> None:
-        if base:
-            run([base, "-m", "venv", "--without-pip", folder], f"run {base}", START_AFRESH)
-        else:
-            venv.create(folder, symlinks=os.name != "nt")  # as `python -m venv` does
+        start = base or sys.executable
+        run([start, "-m", "venv", "--without-pip", folder], f"run {start}", START_AFRESH)
         if wanted:
             run_pip(["--python", str(folder / python), "install"], wanted, offline=offline)
 

@@ -40,10 +40,8 @@ def _match_spec(python: str) -> str:
 def python_include(spec: ToolchainSpec, store: Store) -> Path:
     """The running interpreter's headers if they fit and nothing is locked; else conda-forge's."""
     (request,) = requests(spec)
-    own = Path(sysconfig.get_path("include"))
-    is_ours = (spec.platform.name, spec.python) == (host_platform_name(), running_python())
-    if is_ours and not (store.strict or store.is_locked(request)) and _stands_alone(own):
-        return own
+    if spec.platform.name == host_platform_name() and _is_at_hand(spec.python, request, store):
+        return Path(sysconfig.get_path("include"))
     return next(store.install(request).folder.glob("include/**/Python.h")).parent
 
 
@@ -54,16 +52,16 @@ def interpreter_request(version: str, subdir: str | None = None) -> Request:
 
 def interpreter(version: str, store: Store) -> Path | None:
     """For a project's own build, chosen as the headers are. None for the running one."""
-    request, own = interpreter_request(version), Path(sysconfig.get_path("include"))
-    is_pinned = store.strict or store.is_locked(request)
-    if version == running_python() and not is_pinned and _stands_alone(own):
+    if _is_at_hand(version, request := interpreter_request(version), store):
         return None
     return store.install(request).folder / THIS_SYSTEM.conda_python.format(version=version)
 
 
-def _stands_alone(include: Path) -> bool:
+def _is_at_hand(version: str | None, request: Request, store: Store) -> bool:
     """Debian's pyconfig.h only forwards to /usr/include, which a cell does not see."""
-    config = include / "pyconfig.h"
+    if version != running_python() or store.is_held_to_lock(request):
+        return False
+    config = Path(sysconfig.get_path("include"), "pyconfig.h")
     is_usual_build = not sysconfig.get_config_var("Py_DEBUG")
     return is_usual_build and config.is_file() and b"SIZEOF_VOID_P" in config.read_bytes()
 
@@ -112,7 +110,7 @@ def _package_folder(wanted: "Requirement", cell: Cell, store: Store) -> Path:
     from importlib.metadata import version
 
     request = _package_request(wanted, cell)
-    folder = None if store.strict or store.is_locked(request) else installed_package(wanted.name)
+    folder = None if store.is_held_to_lock(request) else installed_package(wanted.name)
     if folder and wanted.specifier.contains(version(wanted.name), prereleases=True):
         return folder
     folder = store.install(request).folder / wanted.name

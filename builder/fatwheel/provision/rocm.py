@@ -9,11 +9,13 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from fatwheel.backends import BACKENDS
 from fatwheel.core.progress import say
+from fatwheel.core.storage import read_text
 from fatwheel.plan.model import ToolchainSpec
 from fatwheel.provision import linux, llvm, rocm_packages
 from fatwheel.provision.host import reported_version, run
-from fatwheel.provision.installed import InstalledSdk, find_sdks, read_text
+from fatwheel.provision.installed import InstalledSdk, find_sdks
 from fatwheel.provision.model import Need, Runtime, Toolchain
 from fatwheel.provision.packages import Request
 from fatwheel.provision.sdk import Sdk, merged_root
@@ -35,8 +37,7 @@ _say_once = cache(say)  # many cells share an SDK
 def discover() -> list[InstalledSdk]:
     # After 7.2, AMD installs each series below /opt/rocm.
     cores = [(root, "its usual folder") for root in sorted(Path("/opt/rocm").glob("core-*"))]
-    variables, more = ("ROCM_HOME", "ROCM_PATH"), [*_pip_sdks(), *cores]
-    return find_sdks(inspect, variables, "hipcc", Path("/opt/rocm*"), more)
+    return find_sdks(inspect, BACKENDS["rocm"], Path("/opt/rocm*"), [*_pip_sdks(), *cores])
 
 
 def inspect(root: Path, found_by: str) -> InstalledSdk:

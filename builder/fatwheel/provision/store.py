@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.progress import say
-from fatwheel.core.storage import file_digest, write_if_changed
+from fatwheel.core.storage import file_digest, move_into, write_if_changed
 from fatwheel.facts.gate import matches
 from fatwheel.provision.cache import digest, exclusive
 from fatwheel.provision.channels import GoneError, Source, open_source
@@ -50,7 +50,7 @@ class Store:
     def renew(self, request: Request) -> None:
         """For what changes daily: choose again if the last choice is a day old."""
         memo = self._memo(request)
-        is_free = not (self.offline or self.strict or self.is_locked(request))
+        is_free = not (self.offline or self.is_held_to_lock(request))
         if is_free and memo.exists() and time.time() - memo.stat().st_mtime > 24 * 3600:
             self._remember(request)
             memo.touch()
@@ -80,6 +80,10 @@ class Store:
 
     def is_locked(self, request: Request) -> bool:
         return (request.source, request.name) in self.locked
+
+    def is_held_to_lock(self, request: Request) -> bool:
+        """Then nothing that is installed or newer may take its place."""
+        return self.strict or self.is_locked(request)
 
     def require_pins(self, requests: Iterable[Request]) -> None:
         names = [f"{r.name} from {r.source}" for r in requests if not self.is_locked(r)]
@@ -175,8 +179,8 @@ class Store:
         source.unpack(request, archives, stage, folder)
         if request.finish:
             request.finish(stage)
-        if folder.exists():
-            _move_into(stage, folder)
+        if folder.exists():  # it may be in use, and the packages count only with their receipts
+            move_into(stage, folder)
             _write_receipts(folder, packages)
         else:
             _write_receipts(stage, packages)
@@ -239,17 +243,6 @@ def _write_receipts(folder: Path, packages: Iterable[Package]) -> None:
     record_contents(folder)
     for package in packages:
         (folder / RECEIPTS / package.sha256).touch()
-
-
-def _move_into(stage: Path, folder: Path) -> None:
-    """Add packages to a tree that may be in use. They count only once they have receipts."""
-    for entry in stage.iterdir():
-        target = folder / entry.name
-        if target.is_dir() and entry.is_dir():
-            if not entry.is_symlink():
-                _move_into(entry, target)
-        else:
-            entry.replace(target)
 
 
 def _move_into_place(finished: Path, destination: Path) -> None:

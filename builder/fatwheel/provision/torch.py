@@ -9,12 +9,13 @@ from packaging.specifiers import SpecifierSet
 
 from fatwheel.backends import BACKENDS, CPU, Backend
 from fatwheel.core.errors import FatwheelError, InputError, UnavailableError
+from fatwheel.core.process import is_set
 from fatwheel.core.versions import NIGHTLY, satisfies, series
 from fatwheel.facts.torch import is_nightly, torch_channel, torch_requirement
 from fatwheel.plan.bindings import python_of
 from fatwheel.plan.model import Cell
 from fatwheel.platforms import PLATFORMS, host_platform_name
-from fatwheel.provision.host import is_set, machine
+from fatwheel.provision.host import machine
 from fatwheel.provision.packages import Request
 from fatwheel.provision.python_headers import installed_package
 from fatwheel.provision.store import Store

@@ -23,7 +23,7 @@ _GCC_OPENMP = ("-fopenmp=libgomp", "-Wno-recommended-option")
 
 
 def discover() -> list[InstalledSdk]:
-    return find_sdks(inspect, _XPU.root_variables, DPCPP.name, Path(_XPU.usual_root).with_name("*"))
+    return find_sdks(inspect, _XPU, Path(_XPU.usual_root).with_name("*"))
 
 
 def inspect(root: Path, found_by: str) -> InstalledSdk:

@@ -13,10 +13,10 @@ from fatwheel.audit.index import Index, Target
 from fatwheel.backends import BACKENDS, CPU
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.findings import Finding, Severity
+from fatwheel.core.storage import read_text
 from fatwheel.core.versions import series
 from fatwheel.platforms import PLATFORMS, host_platform_name, read_platform_tag
 from fatwheel.provision.contents import RECEIPTS
-from fatwheel.provision.installed import read_text
 from fatwheel.provision.python_env import run_pip
 from fatwheel.provision.store import Store
 from fatwheel.provision.torch import installed_torch

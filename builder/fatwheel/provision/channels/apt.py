@@ -80,10 +80,7 @@ class Index:
 
 
 class AptSource(Source):
-    sdk = (
-        "ROCm",
-        "ROCM_HOME",
-    )  # and the variable that names an installed one
+    sdk = ("ROCm", "ROCM_HOME")  # and the variable that names an installed one
 
     def __init__(self, cache: Path) -> None:
         sdk, variable = self.sdk

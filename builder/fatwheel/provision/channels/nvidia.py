@@ -13,6 +13,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from fatwheel.core.errors import UnavailableError
+from fatwheel.core.storage import move_into
 from fatwheel.core.versions import series
 from fatwheel.facts.tables import load_table
 from fatwheel.provision.cache import failure
@@ -59,7 +60,7 @@ class Nvidia(Source):
             with zipfile.ZipFile(archive) as opened:
                 opened.extractall(apart := stage.with_name("apart"))
             for top in apart.iterdir():
-                shutil.copytree(top, stage, copy_function=os.replace, dirs_exist_ok=True)
+                move_into(top, stage)
             shutil.rmtree(apart)
 
     def _newest_release(self, version: str) -> tuple[str, Any]:
