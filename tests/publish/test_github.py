@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from fatwheel.core import web
 from fatwheel.core.errors import FatwheelError, UnavailableError
 from fatwheel.publish import github as releases
-from fatwheel.publish import github_pages, web
+from fatwheel.publish import github_pages
 from fatwheel.publish.github import GithubRelease
 from support.github_api import REPOSITORY, GithubApi
 from support.releases import serve_application

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from filelock import FileLock
 
 from fatwheel.distributions.archive import Member, dist_info_of, read_wheel, write_wheel
 from fatwheel.distributions.assembly import with_version
+from support import system_program
 from support.projects import PYPROJECT, Project
 from support.samples import THREE_BACKENDS
 from support.wheels import run_folder
@@ -81,14 +83,28 @@ class _Quiet(WSGIRequestHandler):
 
 
 @contextmanager
-def serve_application(application):
+def serve_application(application, certificate=None):
     server = make_server("127.0.0.1", 0, application, _Server, _Quiet)
+    if certificate:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
     finally:
         server.shutdown()
         server.server_close()
+
+
+def own_certificate(folder):
+    """For loopback, and signed by no authority that the machine knows."""
+    file = folder / "loopback.pem"
+    command = [system_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    command += ["-subj", "/CN=loopback", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-out", file, "-keyout", file.with_suffix(".key")]
+    subprocess.run(command, check=True, capture_output=True)
+    return file
 
 
 class Pypiserver:

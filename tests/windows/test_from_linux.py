@@ -1,6 +1,7 @@
 """What Linux does with a cell that needs MSVC, and what it leaves to a Windows runner."""
 
 import json
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import yaml
 
 from fatwheel.provision import msvc
 from support.projects import PACKAGE
+from support.releases import own_certificate, serve_application
 from support.repositories import serve
 from support.workflows import lint
 
@@ -92,6 +94,21 @@ def test_what_nvidia_lacks_is_named(project, tmp_path, listing, said):
         variables = {"FATWHEEL_NVIDIA_MIRROR": server.url}
         result = project.run("toolchain", "lock", "--cell", CUDA[0], env=variables, expect=3)
     assert said in result.text
+
+
+def test_a_mirror_of_nvidia_with_a_password_and_the_machines_own_authority(project, tmp_path):
+    def mirror(environ, respond):
+        is_known = environ.get("HTTP_AUTHORIZATION") == f"Basic {b64encode(b'me:word').decode()}"
+        respond("404 Not Found" if is_known else "401 Unauthorized", [])
+        return [b""]
+
+    project.write(PACKAGE | {"build_matrix.yaml": ONLY_WINDOWS})
+    with serve_application(mirror, certificate := own_certificate(tmp_path)) as url:
+        variables = {"FATWHEEL_NVIDIA_MIRROR": url.replace("//", "//me:word@")}
+        variables |= {"SSL_CERT_FILE": str(certificate)}
+        variables |= dict.fromkeys(("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), "")
+        result = project.run("toolchain", "lock", "--cell", CUDA[0], env=variables, expect=3)
+    assert "NVIDIA lists no CUDA 12.8" in result.text
 
 
 @pytest.mark.quick

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from fatwheel.core.errors import FatwheelError, InputError, UnavailableError
 from fatwheel.core.progress import say
 from fatwheel.core.storage import file_digest
+from fatwheel.core.web import Client, Refused
 from fatwheel.publish.distributions import refuse_changes
-from fatwheel.publish.web import Client, Refused
 
 Resource = dict[str, Any]
 _T = TypeVar("_T")

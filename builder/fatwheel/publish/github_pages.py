@@ -10,10 +10,10 @@ from packaging.version import Version
 
 from fatwheel.core.errors import FatwheelError, InputError, UnavailableError
 from fatwheel.core.progress import say
+from fatwheel.core.web import Client, Refused
 from fatwheel.publish.github import Repository, Resource, persistently, variable
 from fatwheel.publish.index.catalog import CATALOG_NAME
 from fatwheel.publish.index.published import PublishedSite
-from fatwheel.publish.web import Client, Refused
 
 ENVIRONMENT = "github-pages"
 _ELSEWHERE = "set `ci.pages: false` and serve the index elsewhere"

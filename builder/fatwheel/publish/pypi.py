@@ -6,7 +6,6 @@ import io
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from html.parser import HTMLParser
 from http import HTTPStatus
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -15,10 +14,11 @@ from twine.exceptions import NonInteractive, TwineException
 from twine.package import PackageFile
 from twine.repository import TEST_WAREHOUSE, WAREHOUSE, WAREHOUSE_WEB
 from twine.settings import Settings
+from unearth.collector import IndexHTMLParser
 
 from fatwheel.core.errors import InputError
+from fatwheel.core.web import Client, Refused
 from fatwheel.publish.distributions import Distribution, refuse_changes
-from fatwheel.publish.web import Client, Refused
 
 _CREDENTIALS = "set TWINE_PASSWORD to an API token, and TWINE_USERNAME for another server than PyPI"
 
@@ -78,21 +78,11 @@ class PackageIndex:
         return reader, _read_links(page, reader)
 
 
-class _Anchors(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.targets: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (target := dict(attrs).get("href")):
-            self.targets.append(target)
-
-
 def _read_links(page: str, reader: Client) -> dict[str, str]:
-    anchors, hooks = _Anchors(), {"response": _stay_on_server}
+    parser, hooks = IndexHTMLParser(), {"response": _stay_on_server}
     with reader.open(page, missing_ok=True, headers={"Accept": "text/html"}, hooks=hooks) as answer:
-        anchors.feed(answer.content.decode(errors="replace") if answer.ok else "")
-    urls = [urljoin(page, target) for target in anchors.targets]
+        parser.feed(answer.content.decode(errors="replace") if answer.ok else "")
+    urls = [urljoin(answer.url, one["href"]) for one in parser.anchors if one.get("href")]
     return {unquote(urlsplit(url).path.rpartition("/")[2]): url for url in urls}
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import requests
-import urllib3
-from requests.adapters import HTTPAdapter
 
-from fatwheel.core.errors import UnavailableError
+from fatwheel.core.errors import FatwheelError, UnavailableError
 from fatwheel.core.storage import move_into
 from fatwheel.core.versions import series
+from fatwheel.core.web import Client
 from fatwheel.facts.tables import load_table
 from fatwheel.provision.cache import failure
 from fatwheel.provision.channels import CHECK_NETWORK, GoneError, Source
@@ -22,19 +21,11 @@ from fatwheel.provision.lockfile import checked
 from fatwheel.provision.packages import Package, Request
 
 _FACTS = load_table("windows")["nvidia"]
-_RETRIES = urllib3.Retry(total=3, backoff_factor=0.5, status_forcelist=[429, 500, 502, 503, 504])
-_SECONDS = 60
 _MOST_UPDATES = 5  # of one series; nothing lists them
 _INSTALL = "name a version that it has, or install the toolkit and set CUDA_PATH"
 
 
 class Nvidia(Source):
-    def __init__(self, cache: Path) -> None:
-        super().__init__(cache)
-        self._address = (os.environ.get("FATWHEEL_NVIDIA_MIRROR") or _FACTS["address"]).rstrip("/")
-        self._session = requests.Session()
-        self._session.mount(self._address, HTTPAdapter(max_retries=_RETRIES))
-
     def resolve(self, request: Request) -> list[Package]:
         try:
             release, listed = self._newest_release(request.version)
@@ -49,10 +40,10 @@ class Nvidia(Source):
         return packages
 
     def download(self, package: Package, target: Path) -> None:
-        with self._asking(package.file) as answer, target.open("wb") as file:
-            if not answer:
-                raise GoneError(package, "NVIDIA")
-            file.writelines(answer.iter_content(1 << 20))
+        with _asking(package.file) as answer, target.open("wb") as file:
+            shutil.copyfileobj(answer.raw, file)
+        if not answer:
+            raise GoneError(package, "NVIDIA")
 
     def unpack(self, request: Request, archives: Sequence[Path], stage: Path, final: Path) -> None:
         """Each holds one folder, and together these give the installer's."""
@@ -66,22 +57,21 @@ class Nvidia(Source):
     def _newest_release(self, version: str) -> tuple[str, Any]:
         updates = [f"{version}.{update}" for update in range(_MOST_UPDATES, -1, -1)]
         for release in updates if version == series(version) else [version]:
-            with self._asking(f"redistrib_{release}.json") as answer:
+            with _asking(f"redistrib_{release}.json") as answer:
                 if answer:
                     return release, answer.json()
         raise UnavailableError(f"NVIDIA lists no CUDA {version}", _INSTALL)
 
-    @contextmanager
-    def _asking(self, file: str) -> Iterator[requests.Response | None]:
-        """None for a file that is not there."""
-        url = f"{self._address}/{file}"
-        try:
-            with self._session.get(url, stream=True, timeout=_SECONDS) as answer:
-                if answer.status_code != requests.codes.not_found:
-                    answer.raise_for_status()
-                yield answer if answer.ok else None
-        except requests.RequestException as error:
-            raise failure(f"download {file} from NVIDIA", error, CHECK_NETWORK) from error
+
+@contextmanager
+def _asking(file: str) -> Iterator[requests.Response]:
+    """The answer is false for a file that is not there."""
+    address = (os.environ.get("FATWHEEL_NVIDIA_MIRROR") or _FACTS["address"]).rstrip("/")
+    try:  # a mirror's credentials come from its address or .netrc
+        with Client(auth=None).open(f"{address}/{file}", missing_ok=True) as answer:
+            yield answer
+    except FatwheelError as error:
+        raise failure(f"download {file} from NVIDIA", error.message, CHECK_NETWORK) from error
 
 
 def _package(name: str, release: str, row: dict[str, Any], platform: str) -> Package:

@@ -15,10 +15,10 @@ from packaging.version import Version
 from fatwheel.core.errors import FatwheelError, UnavailableError
 from fatwheel.core.findings import Finding
 from fatwheel.core.progress import say
+from fatwheel.core.web import Client
 from fatwheel.publish.index.catalog import CATALOG_NAME, Entry, read_catalog
 from fatwheel.publish.index.pages import LANDING_PAGE, is_landing_page, refuse_dropping
 from fatwheel.publish.tags import release_tags
-from fatwheel.publish.web import Client
 
 # Given the releases of the new site, yields the reasons to think that there was an older one.
 History = Callable[[Collection[Version]], Iterable[str]]

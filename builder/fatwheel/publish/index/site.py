@@ -11,6 +11,7 @@ from packaging.version import Version
 from fatwheel.core.errors import FatwheelError, InputError
 from fatwheel.core.progress import say
 from fatwheel.core.storage import file_digest, replacing, write_if_changed
+from fatwheel.core.web import Client
 from fatwheel.provision.cache import locked
 from fatwheel.publish.distributions import Distribution, refuse_changes
 from fatwheel.publish.index.catalog import (
@@ -28,7 +29,6 @@ from fatwheel.publish.index.pages import (
     site_pages,
 )
 from fatwheel.publish.index.published import PublishedSite
-from fatwheel.publish.web import Client
 
 _LOCK_NAME = ".fatwheel-index.lock"
 _JEKYLL_FILES = ("index.md", "_config.yml")

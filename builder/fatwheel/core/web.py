@@ -1,4 +1,4 @@
-"""HTTP for indexes and releases. No message from here holds a secret."""
+"""HTTP for indexes, releases and downloads. No message from here holds a secret."""
 
 import hashlib
 import itertools
@@ -22,7 +22,7 @@ from fatwheel.core.errors import FatwheelError, UnavailableError
 from fatwheel.core.progress import say
 
 _RESUME = "mend that and run the same command again; it goes on where it stopped"
-_TIMEOUT_SECONDS = 120
+_SECONDS = 120
 _LONGEST_REASON = 400
 _MARKUP = re.compile(r"<style.*?</style>|<!DOCTYPE[^>]*>|</?\w+>|[\x00-\x1f]", re.S)
 _HEADERS = {
@@ -52,7 +52,9 @@ class Refused(FatwheelError):
 class Client:
     """Its methods pass their options on to requests."""
 
-    def __init__(self, authorization: str = "", password: str = "") -> None:
+    def __init__(self, authorization: str = "", password: str = "", **options: Any) -> None:
+        """The options are for every request."""
+        self._options = {"auth": self._authorize, "stream": True, "timeout": _SECONDS, **options}
         self._authorization = authorization
         self._secrets = [one for one in (authorization.partition(" ")[2], password) if one]
 
@@ -62,7 +64,7 @@ class Client:
     ) -> Iterator[requests.Response]:
         if not url.startswith(("http://", "https://")):
             raise FatwheelError(f"{url!r} is not an http or https address", "mend the index")
-        options |= {"auth": self._authorize, "stream": True, "timeout": _TIMEOUT_SECONDS}
+        options = self._options | options
         with self.talking_to(url), _session() as session:
             for tries in itertools.count():
                 with session.request(method, url, **options) as response:

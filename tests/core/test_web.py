@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from fatwheel.core.errors import UnavailableError
-from fatwheel.publish.web import Client, Refused
+from fatwheel.core.web import Client, Refused
 from support.releases import serve_application
 
 pytestmark = pytest.mark.quick
