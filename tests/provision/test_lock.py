@@ -11,6 +11,7 @@ from fatwheel.core.errors import InputError
 from fatwheel.provision import Toolchains
 from fatwheel.provision.lockfile import read_lock
 from fatwheel.provision.pinning import add_pins, requests_of, requests_of_runners
+from fatwheel.provision.python_headers import package_requests
 from support.made_wheels import pack
 from support.projects import PACKAGE, PYPROJECT
 from support.repositories import serve
@@ -151,6 +152,16 @@ def test_a_header_package_is_pinned_until_its_requirement_changes(project, index
     project.run("check", expect=0)
     project.write({"pyproject.toml": PYPROJECT.replace('core"]', 'core", "pybind11>=2"]')})
     assert "does not pin pybind11" in project.run("check", expect=3).text
+
+
+@pytest.mark.quick
+def test_a_header_packages_marker_is_judged_for_the_cell(project):
+    both = "\"pybind11<3; sys_platform == 'darwin'\", \"pybind11>=3; sys_platform == 'linux'\""
+    targets = "{cpu: {platforms: [linux-x86_64, macos-arm64]}}"
+    write(project, "kind: python, uses: pybind11", targets=targets)
+    plan = project.write({"pyproject.toml": PYPROJECT.replace('core"]', f'core", {both}]')}).plan()
+    wanted = {c.platform.os: package_requests(c, plan.project)[0].wants for c in plan.cells}
+    assert wanted == {"linux": ("pybind11>=3",), "macos": ("pybind11<3",)}
 
 
 def test_two_runs_at_once_keep_each_others_pins(project, tmp_path):

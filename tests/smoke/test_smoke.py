@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from fatwheel.platforms import LINUX, WINDOWS
+from fatwheel.smoke.interpreter import Interpreter
 from fatwheel.smoke.loading import packages_of
+from fatwheel.smoke.packages import applicable
 from support import REPOSITORY, missing, system_program
 from support.made_wheels import pack
 from support.package_index import requiring
@@ -312,3 +315,13 @@ def test_a_launcher_starts_python(cc, tmp_path):
         "does not start with a program"
         in fatwheel("smoke", wheel, "--launcher=absent", cwd=tmp_path, expect=2).err
     )
+
+
+@pytest.mark.quick
+def test_markers_are_those_of_the_python_that_runs_the_wheel():
+    texts = ["new; python_full_version >= '3.10.2'", "old; python_full_version < '3.10.2'"]
+    texts += ["native; sys_platform != 'win32'", "windows; platform_machine == 'AMD64'"]
+    for emulated, name in ((LINUX, "native"), (WINDOWS, "windows")):
+        python = Interpreter("3.10", Path("python"), emulated)
+        assert [one.name for one in applicable(texts, python)] == ["new", name]
+    assert [one.name for one in applicable(texts[:2], Interpreter("3.10", Path()))] == ["new"]

@@ -30,14 +30,13 @@ class Toolkit:
 
     def torch_index(self, requirement: str) -> str:
         """That of its builds of the required torch. Empty for pip's own."""
-        from fatwheel.provision.wheels import index_options
+        from fatwheel.provision.wheels import index_url
 
         if self.backend.has_sdk and "." not in (self.version or ""):
             return ""
         torch = torch_pinned_by(requirement)
         channel = torch_channel(torch_build(self.backend, self.version, torch), torch)
-        options = index_options(f"pytorch/{channel}")
-        return "".join(options).partition("=")[2]
+        return index_url(f"pytorch/{channel}")
 
     def spec(self, platform: Platform) -> ToolchainSpec:
         """For asking for its runtime."""

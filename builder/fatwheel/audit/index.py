@@ -18,7 +18,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag, parse_tag, sys_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -29,7 +29,14 @@ from fatwheel.core import process
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.progress import say
 from fatwheel.core.storage import file_digest, fingerprint, read_memo, write_memo
-from fatwheel.platforms import PlatformTag, read_platform_tag
+from fatwheel.core.versions import running_python
+from fatwheel.platforms import (
+    PLATFORMS,
+    Platform,
+    PlatformTag,
+    host_platform_name,
+    read_platform_tag,
+)
 from fatwheel.provision import cache_folder
 
 if TYPE_CHECKING:
@@ -77,6 +84,10 @@ class Target:
     platform: PlatformTag
     python: str
 
+    @staticmethod
+    def of(platform: Platform, python: str) -> "Target":
+        return Target(read_platform_tag(platform.installable_tags()[0]), python)
+
     def takes(self, release: Release) -> bool:
         """Of any age of its system, since a wheel's users may have a newer one than it asks."""
         own = self.platform
@@ -89,13 +100,8 @@ class Target:
         ) and suits_python(release.tags, release.requires_python, self.python)
 
     def needs(self, requirement: Requirement, extras: tuple[str, ...] = ("",)) -> bool:
-        cpu, system = self.platform.cpus[0], self.platform.system
-        facts = {
-            **(system.markers if system else {}),
-            "platform_machine": system.machine_name(cpu) if system else cpu,
-            "python_version": self.python.removesuffix("t"),
-            "python_full_version": f"{self.python.removesuffix('t')}.99",
-        }
+        assert self.platform.system
+        facts = self.platform.system.markers_for(self.python, self.platform.cpus[0])
         marker = requirement.marker
         return not marker or any(marker.evaluate(facts | {"extra": one}) for one in extras)
 
@@ -121,6 +127,9 @@ class Index:
         return sorted(
             found, key=lambda r: (Version(r.version), bool(r.tags), bool(r.tags & here), r.file)
         )
+
+    def wheels(self, wanted: Requirement, target: Target) -> list[Release]:
+        return [one for one in self.releases(wanted, target) if one.tags]
 
     def _files(self, name: str, seconds: float) -> list[Release]:
         if (name, seconds) not in self._asked:
@@ -217,6 +226,23 @@ class Index:
         session.auth = MultiDomainBasicAuth(prompting=False, index_urls=urls)
         links = [link for link in links if "://" in link or Path(link).exists()]
         return PackageFinder(session, index_urls=urls, find_links=links, ignore_compatibility=True)
+
+
+def published_wheel(
+    text: str, index: Index, platform: str | None = None, python: str | None = None
+) -> Path:
+    """The file of NAME==VERSION, by default for this machine and this Python."""
+    try:
+        wanted = Requirement(text)
+    except InvalidRequirement as error:
+        raise InputError(f"{text} is neither a file nor NAME==VERSION", "mend it") from error
+    platform, python = platform or host_platform_name(), python or running_python()
+    if platform not in PLATFORMS:
+        raise InputError(f"fatwheel does not know {platform}", "pass --platform")
+    if wheels := index.wheels(wanted, Target.of(PLATFORMS[platform], python)):
+        return index.download(wheels[-1])
+    message = f"the index has no wheel of {wanted} for {platform} and Python {python}"
+    raise InputError(message, "name another version, platform or Python")
 
 
 @cache

@@ -108,8 +108,8 @@ class TorchUse:
         toolkit, target = self._suppliers.expected.toolkit, self._suppliers.target
         url = toolkit.torch_index(str(wanted)) if toolkit else ""
         index = self._suppliers.index(url, for_symbols=True)
-        releases = index.releases(Requirement(f"torch{wanted}"), target)
-        if not (best := list({one.version: one for one in releases if one.tags}.values())):
+        wheels = index.wheels(Requirement(f"torch{wanted}"), target)
+        if not (best := list({one.version: one for one in wheels}.values())):
             raise UnavailableError(f"the index has no torch{wanted} for its platform and Python")
         return [
             at_hand[1]

@@ -74,8 +74,7 @@ def file_of(
 ) -> Path:
     if "==" not in text or Path(text).exists():
         return Path(text)
-    from fatwheel.audit.index import Index
-    from fatwheel.audit.published import published_wheel
+    from fatwheel.audit.index import Index, published_wheel
 
     index = Index(arguments.index_url, offline=fetching_of(arguments).offline)
     return published_wheel(text, index, platform, python)

@@ -113,6 +113,12 @@ class Platform:
         """A tag's CPU, as `platform.machine()` gives it."""
         return cpu
 
+    def markers_for(self, python: str, cpu: str = "") -> dict[str, str]:
+        """What requirements may ask of a machine. A series stands for its newest patch."""
+        cpu, series = cpu or self.cpu_spellings.get(self.cpu, self.cpu), python.removesuffix("t")
+        of_python = {"python_version": series, "python_full_version": f"{series}.99"}
+        return {**self.markers, **of_python, "platform_machine": self.machine_name(cpu)}
+
     def search(self, name: str, chain: Sequence[OpenLibrary]) -> Iterator[str]:
         """The paths that the loader tries for what `chain[0]` needs. Python opened the last."""
         raise NotImplementedError

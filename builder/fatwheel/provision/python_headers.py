@@ -91,10 +91,10 @@ def _wanted_packages(cell: Cell, project: Path) -> list["Requirement"]:
     from packaging.requirements import Requirement
 
     wanted = {name: Requirement(name) for name in names}
-    python = {"python_version": python_of(cell).removesuffix("t")}
+    facts = cell.platform.markers_for(python_of(cell))
     texts = read_pyproject(project).get("build-system", {}).get("requires", [])
     for one in (Requirement(text) for text in texts if text.lower().startswith(tuple(names))):
-        if one.name.lower() in wanted and (not one.marker or one.marker.evaluate(python)):
+        if one.name.lower() in wanted and (not one.marker or one.marker.evaluate(facts)):
             wanted[one.name.lower()].specifier &= one.specifier
     return list(wanted.values())
 

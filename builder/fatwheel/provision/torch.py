@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from fatwheel.backends import BACKENDS, CPU, Backend
 from fatwheel.core.errors import FatwheelError, InputError, UnavailableError
 from fatwheel.core.process import is_set
+from fatwheel.core.storage import read_text
 from fatwheel.core.versions import NIGHTLY, satisfies, series
 from fatwheel.facts.torch import is_nightly, torch_channel, torch_requirement
 from fatwheel.plan.bindings import python_of
@@ -83,12 +84,10 @@ class Torch:
         return self.has_version_of(cell) and (same_backend or not cell.backend.has_sdk)
 
 
-def read_torch(root: Path) -> Torch | None:
-    if not (root / "version.py").is_file() or not (root / "include").is_dir():
-        return None
-    text = (root / "version.py").read_text(encoding="utf-8")
+def read_torch(root: Path, *, needs_headers: bool = True) -> Torch | None:
+    text = read_text(root / "version.py")
     values = dict(re.findall(r"""(?m)^(\w+)(?::[^=]*)? *= *['"]([^'"]+)['"]""", text))
-    if "__version__" not in values:
+    if "__version__" not in values or (needs_headers and not (root / "include").is_dir()):
         return None
     toolkits = ((backend, backend.toolkit_of_torch(values)) for backend in BACKENDS.values())
     return Torch(root, values["__version__"], *next((p for p in toolkits if p[1]), (CPU, None)))

@@ -20,12 +20,16 @@ def wheel_request(
     return Request(source, name, (wanted,), solve_with=tuple(options), subdir=channel, files=files)
 
 
-def index_options(channel: str) -> list[str]:
+def index_url(channel: str) -> str:
+    """Empty for pip's own."""
     variant, mirror = channel.partition("/")[2], os.environ.get("FATWHEEL_TORCH_INDEX")
     if not variant or mirror == "pip":
-        return []
-    address = f"{mirror.rstrip('/')}/{variant}" if mirror else torch_index_url(variant)
-    return [f"--index-url={address}"]
+        return ""
+    return f"{mirror.rstrip('/')}/{variant}" if mirror else torch_index_url(variant)
+
+
+def index_options(channel: str) -> list[str]:
+    return [f"--index-url={url}"] if (url := index_url(channel)) else []
 
 
 def python_options(python: str) -> list[str]:

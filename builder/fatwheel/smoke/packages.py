@@ -1,25 +1,23 @@
 """The packages that a wheel and its tests need, fetched once and linked into each environment."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
+from platform import machine
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fatwheel.audit.expected import Toolkit
 from fatwheel.audit.index import Index, Target
-from fatwheel.backends import BACKENDS, CPU
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.findings import Finding, Severity
-from fatwheel.core.storage import read_text
 from fatwheel.core.versions import series
-from fatwheel.platforms import PLATFORMS, host_platform_name, read_platform_tag
+from fatwheel.platforms import PLATFORMS, THIS_SYSTEM, host_platform_name
 from fatwheel.provision.contents import RECEIPTS
 from fatwheel.provision.python_env import run_pip
 from fatwheel.provision.store import Store
-from fatwheel.provision.torch import installed_torch
+from fatwheel.provision.torch import installed_torch, read_torch
 from fatwheel.provision.wheels import platform_options, python_options
 from fatwheel.smoke.interpreter import Interpreter
 
@@ -27,13 +25,10 @@ from fatwheel.smoke.interpreter import Interpreter
 def applicable(texts: Iterable[str], interpreter: Interpreter) -> list[Requirement]:
     """The requirements whose markers hold for the interpreter, without those markers."""
     facts = {"extra": ""}
-    if not interpreter.is_running:
-        number = interpreter.version.removesuffix("t")
-        facts |= {"python_version": number, "python_full_version": number}
     if interpreter.emulated:
-        platform = interpreter.emulated
-        cpu = platform.machine_name(platform.cpu_spellings.get(platform.cpu, platform.cpu))
-        facts |= {**platform.markers, "platform_machine": cpu}
+        facts |= interpreter.emulated.markers_for(interpreter.version)
+    elif not interpreter.is_running:
+        facts |= THIS_SYSTEM.markers_for(interpreter.version, machine())
     try:
         requirements = [Requirement(text) for text in texts]
     except InvalidRequirement as error:
@@ -141,9 +136,8 @@ def _fitting_torch(
     if not toolkit or not (url := toolkit.torch_index(str(wanted))):
         return [], []
     platform = python.emulated or PLATFORMS[host_platform_name()]
-    target = Target(read_platform_tag(platform.installable_tags()[0]), python.version)
     try:
-        wheels = [one for one in Index(url, offline=offline).releases(wanted, target) if one.tags]
+        wheels = Index(url, offline=offline).wheels(wanted, Target.of(platform, python.version))
         reason = f"{url} has no {wanted} for Python {python.version}"
     except UnavailableError as error:
         wheels, reason = [], f"{url}: {error.message}"
@@ -158,12 +152,8 @@ def _fitting_torch(
 
 def toolkit_of_torch(site: Path) -> Toolkit | None:
     """Of the torch in that folder, if there is one."""
-    text = read_text(site / "torch/version.py")
-    values = dict(re.findall(r"""(?m)^(\w+)(?::[^=]*)? *= *['"]([^'"]+)['"]""", text))
-    if "__version__" not in values:
-        return None
-    found = (Toolkit(one, one.toolkit_of_torch(values)) for one in BACKENDS.values())
-    return next((one for one in found if one.version), Toolkit(CPU))
+    torch = read_torch(site / "torch", needs_headers=False)
+    return Toolkit(torch.backend, torch.toolkit) if torch else None
 
 
 def misfit(torch: Toolkit, toolkit: Toolkit | None) -> Severity | None:
