@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fatwheel.audit import binary_rules, linking, own_build_rules, wheel_rules
+from fatwheel.audit import binary_rules, linking, wheel_rules
 from fatwheel.audit.contents import Contents, read_library, read_wheel
 from fatwheel.audit.expected import Expected, expected_of, is_of_project
 from fatwheel.audit.gpus import Fit, findings_of, fit_of
@@ -53,7 +53,6 @@ def audit_file(
         expected = expected_of(contents, plan)
         resolution = linking.resolve(contents, expected, fetching)
         findings = [*wheel_rules.check(contents, expected), *binary_rules.check(contents, expected)]
-        findings += own_build_rules.check(contents, expected)
     fits = tuple(fit_of(contents.binaries, gpu) for gpu in gpus)
     findings += [*resolution.findings, *_size_findings(contents, expected, max_size)]
     findings += [finding for fit in fits for finding in findings_of(fit)]

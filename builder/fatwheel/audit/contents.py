@@ -132,8 +132,8 @@ def calls_in_python(file: Path, names: Iterable[str]) -> set[str]:
 def read_library(file: Path) -> Contents:
     check_exists(file)
     with refusing_damage(file), file.open("rb") as stream:
-        if reader := reader_for(file.name, stream.read(1024)):
-            return Contents(file, (read_binary(reader, stream, file.name, file.stat().st_size),))
+        if binary := read_binary(stream, file.name):
+            return Contents(file, (binary,))
     fix = "name a .whl or .tar.gz file, or an ELF, Mach-O or DLL file"
     raise InputError(f"{file} is not a wheel, an sdist or a shared library", fix)
 
@@ -196,12 +196,12 @@ def _read_member(
     algorithm = listed.digest.partition("=")[0] if listed else ""
     digest = hashlib.new(algorithm if algorithm in STRONG_HASHES else "sha256")
     blocks = blocks_of(archive, entry)
-    reader = reader_for(entry.filename, first := next(blocks, b""))
+    reader = _reader_for(entry.filename, first := next(blocks, b""))
     with tempfile.TemporaryFile() if reader else io.BytesIO() as copy:
         consumers = (digest.update, copy.write) if reader else (digest.update,)
         _overlap(first, blocks, lambda block: [each(block) for each in consumers], helper)
         path, follow = printable(entry.filename), not all(t.is_local for t in wheel.platform_tags)
-        binary = reader and read_binary(reader, copy, path, copy.tell(), follow_code=follow)
+        binary = read_binary(copy, path, follow_code=follow) if reader else None
     text = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
     wheel.actual[entry.filename] = RecordRow(f"{digest.name}={text}", str(entry.file_size))
     return binary
@@ -224,7 +224,7 @@ def _overlap(
             consuming.result()
 
 
-def reader_for(path: str, start: bytes) -> Reader | None:
+def _reader_for(path: str, start: bytes) -> Reader | None:
     if start.startswith(elf.MAGIC):
         return elf.read_elf
     if macho.is_macho(start):
@@ -240,9 +240,11 @@ def reader_for(path: str, start: bytes) -> Reader | None:
     return None
 
 
-def read_binary(
-    reader: Reader, stream: IO[bytes], path: str, size: int, *, follow_code: bool = False
-) -> Binary:
+def read_binary(stream: IO[bytes], path: str, *, follow_code: bool = False) -> Binary | None:
+    """None for a file that is not native."""
+    size = stream.seek(0, io.SEEK_END)
+    if not (reader := _reader_for(path, Region(stream, 0, size).peek(0, 1024))):
+        return None
     binary = Binary(path, size)
     images = reader(Region(stream, 0, size), binary) or []
     if follow_code and binary.is_library:

@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO
 
-from fatwheel.audit.archive import blocks_of, dist_info_of, refusing_damage
+from fatwheel.audit.archive import blocks_of, dist_info_of
 from fatwheel.audit.binary import Binary, MalformedError
-from fatwheel.audit.contents import headers_of, read_binary, reader_for
+from fatwheel.audit.contents import headers_of, read_binary, read_library
 from fatwheel.audit.index import Index, Release, remembered
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.progress import say
@@ -54,7 +53,9 @@ def published(index: Index, release: Release) -> Distribution:
         with index.archive(release) as archive, tempfile.TemporaryFile() as copy:
             say(f"fetching {path} of {title} ({sizes[path] / 1e6:,.1f} MB)")
             copy.writelines(blocks_of(archive, archive.getinfo(path)))
-            return _read(copy, path)
+            if not (binary := read_binary(copy, path)):
+                raise MalformedError(f"{path} is no library")
+            return binary
 
     sizes, requires = json.loads(remembered(key, list_files))
     return Distribution(
@@ -76,18 +77,9 @@ def installed(title: str, folder: Path) -> Distribution:
 
 def read_file(file: Path) -> Binary:
     try:
-        with refusing_damage(file), file.open("rb") as stream:
-            return _read(stream, file.name)
+        return read_library(file).binaries[0]
     except InputError as error:  # and no fault of the wheel
         raise UnavailableError(error.message) from error
-
-
-def _read(stream: IO[bytes], path: str) -> Binary:
-    size = stream.seek(0, 2)
-    stream.seek(0)
-    if not (reader := reader_for(path, stream.read(1024))):
-        raise MalformedError(f"{path} is no library")
-    return read_binary(reader, stream, path, size)
 
 
 def kept(key: object, read: Callable[[], Binary]) -> Binary:

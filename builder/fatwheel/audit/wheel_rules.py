@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from fatwheel.audit.binary import Binary, listed, printable
+from fatwheel.audit.binary import Binary, in_order, listed, printable
 from fatwheel.audit.contents import STRONG_HASHES, Contents, RecordRow, WheelInfo, allows_python
 from fatwheel.audit.expected import Expected, has_variant
-from fatwheel.backends import backend_of
+from fatwheel.backends import backend_of, read_archs
 from fatwheel.core.findings import Finding
 from fatwheel.facts.runtimes import OPENMP_RUNTIMES, link_name
 
 if TYPE_CHECKING:
-    from fatwheel.plan.model import Plan
+    from fatwheel.plan.model import Cell, Plan
 
 _UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _REBUILD = "build it again; a wheel cannot be renamed or edited by hand"
@@ -29,6 +29,7 @@ def check(contents: Contents, expected: Expected) -> Iterator[Finding]:
         yield from _check_names(wheel, expected.variant)
         yield from _check_record(wheel)
         yield from _check_declared(contents, expected)
+        yield from _check_own_build(contents, expected)
 
 
 def python_conflict(tag: str, requires_python: str) -> str | None:
@@ -153,3 +154,25 @@ def _check_targets(binary: Binary, declared: Sequence[str], source: str) -> Iter
         yield binary.finding(
             "undeclared-target", fault, "add it to `archs`, or drop the flag behind it"
         )
+
+
+def _check_own_build(contents: Contents, expected: Expected) -> Iterator[Finding]:
+    """Against its cells, since only the build says which file has what."""
+    record = contents.wheel and contents.wheel.record
+    files = {cell.id: {v.path for v in cell.libraries} for cell in record.cells} if record else {}
+    cells = expected.planned.cells if expected.planned else ()
+    for cell in (cell for cell in cells if cell.own_build and not cell.target.pure):
+        paths = files.get(cell.id) if len(cells) > 1 else None
+        binaries = (one for one in contents.binaries if paths is None or one.path in paths)
+        yield from target_findings(cell, binaries)
+
+
+def target_findings(cell: Cell, binaries: Iterable[Binary]) -> Iterator[Finding]:
+    held = in_order(target for binary in binaries for target in binary.device.targets)
+    if missing := [name for name in cell.archs if name not in held]:
+        message = f"it has no code for {listed(missing)}, which {cell.id} declares"
+        yield Finding("missing-target", message, "compile for it, or drop it from `archs`")
+    machine_code = (name for name in held if not any(a.virtual for a in read_archs(name)))
+    if extra := [name for name in machine_code if name not in cell.archs]:
+        message = f"it has code for {listed(extra)}, which {cell.id} does not declare"
+        yield Finding("undeclared-target", message, "add it to `archs`, or drop its flag")

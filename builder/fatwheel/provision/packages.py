@@ -68,8 +68,11 @@ class Tree:
 def closure(names: Iterable[str], dependencies: Callable[[str], Iterable[str]]) -> list[str]:
     """The names and all that they depend on, each once, in the order met."""
     found = list(dict.fromkeys(names))
+    seen = set(found)
     for name in found:
-        found += [new for new in dict.fromkeys(dependencies(name)) if new not in found]
+        new = [one for one in dict.fromkeys(dependencies(name)) if one not in seen]
+        found += new
+        seen.update(new)
     return found
 
 

@@ -1,21 +1,22 @@
 """A throw-away virtual environment. Its `python` brings the runtime and the emulator with it."""
 
-import errno
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fatwheel.core import process
-from fatwheel.core.errors import UnavailableError
+from fatwheel.core.faults import raise_if_disk_is_full
 from fatwheel.core.storage import make_link, write_script
 from fatwheel.facts.runtimes import is_driver
+from fatwheel.provision.host import run
 from fatwheel.provision.model import Runtime
+from fatwheel.provision.store import START_AFRESH
 from fatwheel.smoke.interpreter import Interpreter, emulator_for
 from fatwheel.smoke.packages import pip_options
 
@@ -111,10 +112,42 @@ class Environment:
         return self._outcome(failure, log.read_bytes().decode(errors="replace"))
 
     def _outcome(self, failure: str, text: str) -> Outcome:
-        if failure and _is_full(self.folder, text):
-            message = f"the disk that holds the test's environment {self.folder} is full"
-            raise UnavailableError(message, "free some space, or set TMPDIR to another folder")
+        if failure:
+            raise_if_disk_is_full(text, self.folder)
         return Outcome(failure, text)
+
+
+class WindowsEnvironment(Environment):
+    """Of a Windows Python, on Windows or under Wine."""
+
+    programs_folder, site_folder = "Scripts", "Lib/site-packages"
+
+    def __init__(self, folder: Path, interpreter: Interpreter, timeout: int) -> None:
+        super().__init__(folder, interpreter, timeout)
+        self._commands: dict[str, list[str]] = {}
+
+    def start_python_with(self, runtime: Runtime, launcher: Sequence[str]) -> None:
+        base = self.interpreter.program
+        run([base, "-I", "-m", "venv", "--without-pip", self.folder], f"run {base}", START_AFRESH)
+        # Python does not look on PATH for a library's DLLs.
+        folders = [str(folder) for folder in runtime.library_folders if folder.is_dir()]
+        adding = f"import os; [os.add_dll_directory(os.path.abspath(f)) for f in {folders!a}]\n"
+        (self.site / "fatwheel-runtime.pth").write_text(adding, encoding="ascii")
+        start = [*launcher, *self.interpreter.wine]
+        python = [*start, f"{self.python}.exe"]
+        self._commands = {"python": python, "python3": python}
+        # pip's launchers name the Python that ran pip. Each is also a zip that any Python can run.
+        for file in self.site.glob("bin/*.exe"):
+            self._commands[file.stem] = [
+                *(python if zipfile.is_zipfile(file) else start),
+                str(file),
+            ]
+        for name, words in self._commands.items() if self.interpreter.wine else ():
+            self._write_program(name, words)  # or a shell would find this machine's
+
+    def spelled(self, command: Sequence[str]) -> Sequence[str]:
+        name = "python" if command[0] == str(self.python) else command[0].removesuffix(".exe")
+        return [*self._commands.get(name, command[:1]), *command[1:]]
 
 
 def _wait(child: subprocess.Popen[bytes], timeout: int | None) -> str:
@@ -130,12 +163,6 @@ def _failure(status: int) -> str:
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with {status}" if status else ""
-
-
-def _is_full(folder: Path, output: str) -> bool:
-    """pip frees what it had written before it ends, and a command's log may have had no room."""
-    words = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
-    return not shutil.disk_usage(folder).free or any(each in output for each in words)
 
 
 def _merge(source: Path, destination: Path) -> None:

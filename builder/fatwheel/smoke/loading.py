@@ -12,6 +12,7 @@ from fatwheel.audit.contents import installed_path
 from fatwheel.backends import find_gpus
 from fatwheel.core.findings import Finding
 from fatwheel.facts.runtimes import TORCH, backend_of_library, is_driver, provider_of
+from fatwheel.provision.packages import closure
 from fatwheel.smoke.environment import Environment
 from fatwheel.smoke.runtime import is_carried_by_torch
 
@@ -116,10 +117,9 @@ def _by_name(binaries: Sequence[Binary]) -> dict[str, Binary]:
 
 def _needed_from_outside(binary: Binary, inside: Mapping[str, Binary]) -> list[str]:
     """The libraries beyond the wheel that it needs, by itself or through those within."""
-    names = list(dict.fromkeys(binary.needed))
-    seen = set(names)
-    for name in names:
-        if held := inside.get(name.rpartition("/")[2]):
-            names += [new for new in held.needed if new not in seen]
-            seen.update(held.needed)
+
+    def needs(name: str) -> list[str]:
+        return held.needed if (held := inside.get(name.rpartition("/")[2])) else []
+
+    names = closure(binary.needed, needs)
     return [name for name in names if name.rpartition("/")[2] not in inside]

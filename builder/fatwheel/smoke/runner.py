@@ -28,7 +28,7 @@ from fatwheel.plan.model import Plan
 from fatwheel.platforms import THIS_SYSTEM, WINDOWS
 from fatwheel.provision import Toolchains
 from fatwheel.smoke import packages
-from fatwheel.smoke.environment import Environment
+from fatwheel.smoke.environment import Environment, WindowsEnvironment
 from fatwheel.smoke.interpreter import CannotRunError, choose_interpreter
 from fatwheel.smoke.loading import (
     NOT_LOADED,
@@ -38,7 +38,6 @@ from fatwheel.smoke.loading import (
     packages_of,
 )
 from fatwheel.smoke.runtime import components_of, runtime_for, toolkit_of, with_oldest_glibc
-from fatwheel.smoke.windows import WindowsEnvironment
 
 
 class Stage(IntEnum):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fatwheel.audit.binary import Binary, in_order
 from fatwheel.audit.contents import read_wheel
-from fatwheel.audit.own_build_rules import target_findings
+from fatwheel.audit.wheel_rules import target_findings
 from fatwheel.backends import arch_named
 from fatwheel.core.errors import UnavailableError
 from fatwheel.core.findings import Finding
