@@ -164,6 +164,13 @@ def test_a_header_packages_marker_is_judged_for_the_cell(project):
     assert wanted == {"linux": ("pybind11>=3",), "macos": ("pybind11<3",)}
 
 
+@pytest.mark.quick
+def test_a_header_packages_requirement_that_is_not_valid(project):
+    write(project, "kind: python, uses: pybind11")
+    project.write({"pyproject.toml": PYPROJECT.replace('core"]', 'core", "pybind11=>2"]')})
+    assert "pybind11=>2" in project.run("toolchain", "lock", "--offline", expect=2).err
+
+
 def test_two_runs_at_once_keep_each_others_pins(project, tmp_path):
     write(project).run("toolchain", "lock", expect=0)
     lock = project.folder / "fatwheel.lock"

@@ -5,7 +5,7 @@ import sysconfig
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fatwheel.core.errors import UnavailableError
+from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.versions import running_python, version_key
 from fatwheel.facts.header_packages import header_packages
 from fatwheel.plan.bindings import python_of
@@ -88,12 +88,16 @@ def _wanted_packages(cell: Cell, project: Path) -> list["Requirement"]:
     names = sorted(used & header_packages().keys())
     if not names:
         return []
-    from packaging.requirements import Requirement
+    from packaging.requirements import InvalidRequirement, Requirement
 
     wanted = {name: Requirement(name) for name in names}
     facts = cell.platform.markers_for(python_of(cell))
     texts = read_pyproject(project).get("build-system", {}).get("requires", [])
-    for one in (Requirement(text) for text in texts if text.lower().startswith(tuple(names))):
+    try:
+        stated = [Requirement(t) for t in map(str, texts) if t.lower().startswith(tuple(names))]
+    except InvalidRequirement as error:
+        raise InputError(f"`requires` in pyproject.toml is not valid: {error}", "mend it") from None
+    for one in stated:
         if one.name.lower() in wanted and (not one.marker or one.marker.evaluate(facts)):
             wanted[one.name.lower()].specifier &= one.specifier
     return list(wanted.values())
