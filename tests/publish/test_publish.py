@@ -26,6 +26,7 @@ from support.releases import (
     SDIST,
     Pypiserver,
     install,
+    own_certificate,
     rewritten,
     serve_application,
     with_member_of,
@@ -44,9 +45,9 @@ class Publisher:
         self.github.url = stack.enter_context(serve_application(self.github))
         self.start_pypiserver("first")
 
-    def start_pypiserver(self, name, **options):
+    def start_pypiserver(self, name, certificate=None, **options):
         self.pypi = Pypiserver(self._folder / name, TOKEN, **options)
-        self.url = self._stack.enter_context(serve_application(self.pypi))
+        self.url = self._stack.enter_context(serve_application(self.pypi, certificate))
 
     def configure(self, settings):
         with (self.release.folder / "build_matrix.yaml").open("a") as matrix:
@@ -400,6 +401,12 @@ def test_a_private_index_is_read_with_the_credentials(publisher):
     publisher.start_pypiserver("private", authenticate=["update", "list", "download"])
     publisher.run(expect=0)
     assert set(publisher.statuses("pypi").values()) == {"present"}
+
+
+def test_an_index_is_read_with_the_authority_that_twine_is_given(publisher, tmp_path):
+    publisher.start_pypiserver("private", certificate := own_certificate(tmp_path))
+    variables = {"TWINE_CERT": str(certificate), "REQUESTS_CA_BUNDLE": "", "CURL_CA_BUNDLE": ""}
+    assert set(publisher.statuses("pypi", **variables).values()) == {"published"}
 
 
 def test_tokens_are_never_printed(publisher):

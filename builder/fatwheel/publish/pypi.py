@@ -6,6 +6,7 @@ import io
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -37,6 +38,9 @@ class PackageIndex:
             )
         self._url = _without_password(str(self._settings.repository_config["repository"]))
         self._simple = (check_url or _simple_index_of(self._url)).rstrip("/")
+        is_one_host = urlsplit(self._simple).hostname == urlsplit(self._url).hostname
+        private = partial(Client, verify=self._settings.cacert, cert=self._settings.client_cert)
+        self._client = private if is_one_host else partial(Client)
 
     def lacking(self, files: Sequence[Distribution]) -> list[Distribution]:
         """The files to upload. One that is there with other bytes is an error."""
@@ -54,7 +58,8 @@ class PackageIndex:
     def log_in(self) -> Client:
         with _twine_errors():
             user, password = self._settings.username or "", self._settings.password or ""
-        return Client(f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}", password)
+        encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
+        return self._client(f"Basic {encoded}", password)
 
     def upload(self, file: Distribution) -> None:
         client = self.log_in()
@@ -68,7 +73,7 @@ class PackageIndex:
 
     def _links(self, page: str) -> tuple[Client, dict[str, str]]:
         """A private index wants the credentials for reading too."""
-        reader = Client()
+        reader = self._client()
         try:
             return reader, _read_links(page, reader)
         except Refused as error:
