@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
+from support.package_index import requiring
 from support.releases import (
     CPU_WHEEL,
     MAC_WHEEL,
@@ -268,3 +269,17 @@ def test_bad_input_is_named(release, dist):
     assert "does not exist" in release.run("index", "nowhere", expect=2).err
     (dist / CPU_WHEEL).rename(dist / CPU_WHEEL.replace("1.0", "2.0"))
     assert "says inside" in release.run("index", expect=2).err
+
+
+def test_a_wheels_torch_is_the_one_for_its_platform(release, dist, site, tmp_path):
+    needs = requiring(
+        "torch<2.3; sys_platform == 'darwin'",
+        "torch[optree]>=2.8; sys_platform == 'linux'",
+        "torch==2.9; extra == 'old'",
+    )
+    change = (b"Requires-Python", f"{needs}Requires-Python".encode())
+    wheels = [rewritten(dist / name, tmp_path, replace=change) for name in (CPU_WHEEL, MAC_WHEEL)]
+    release.run("index", *wheels, expect=0)
+    rows = json.loads((site / "fatwheel-index.json").read_text())["files"]
+    found = {row["filename"]: row["torch"] for row in rows}
+    assert found == {CPU_WHEEL: "torch>=2.8", MAC_WHEEL: "torch<2.3"}

@@ -10,8 +10,12 @@ from urllib.parse import quote
 
 from packaging.version import Version
 
+from fatwheel.audit.index import Target
+from fatwheel.audit.suppliers import requirements_of
 from fatwheel.core.errors import InputError
+from fatwheel.core.versions import running_python
 from fatwheel.matrix.settings import URL_PATTERN
+from fatwheel.platforms import LINUX, read_platform_tag
 from fatwheel.publish.distributions import Distribution, parse_name
 
 CATALOG_NAME = "fatwheel-index.json"
@@ -97,16 +101,18 @@ def entry_of(wheel: Distribution, url: str | None) -> Entry:
             Support(c.platform, c.backend, c.version, list(c.archs), c.torch, c.python)
             for c in cells
         ],
-        torch=_torch_requirement(wheel),
+        torch=_torch_requirement(wheel, (cells[0].python if cells else None) or running_python()),
     )
 
 
-def _torch_requirement(wheel: Distribution) -> str | None:
-    """The project's own and the build's, as one. That of an extra does not count."""
-    texts = wheel.headers.get_all("Requires-Dist", [])
-    found = (re.fullmatch(r"(?i)torch *\(?([<>=!~][^;)]*)?\)? *(;.*)?", text) for text in texts)
-    clauses = [one[1] or "" for one in found if one and "extra" not in (one[2] or "")]
-    return "torch" + ",".join(filter(None, clauses)).replace(" ", "") if clauses else None
+def _torch_requirement(wheel: Distribution, python: str) -> str | None:
+    """The project's own and the build's, as one. Only those for the wheel's platform count."""
+    tag = read_platform_tag(wheel.path.stem.rpartition("-")[2].partition(".")[0])
+    target = Target(tag, python) if tag.system else Target.of(LINUX, python)
+    needed = requirements_of(wheel.headers.get_all("Requires-Dist", []), target)
+    own = [one for one in needed if one.name.lower() == "torch" and not one.url]
+    clauses = {str(clause) for one in own for clause in one.specifier}
+    return "torch" + ",".join(sorted(clauses, reverse=True)) if own else None
 
 
 def write_catalog(entries: Iterable[Entry]) -> bytes:
