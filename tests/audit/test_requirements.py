@@ -205,3 +205,12 @@ def test_a_published_wheel_by_name(index, cc, tmp_path):
         strict=True,
     ):
         assert said in finding["message"]
+
+
+@quick
+def test_pips_no_index_keeps_it_from_every_index(index, library, user, monkeypatch, tmp_path):
+    index.add("base", "2.0", {})
+    files = {"base/libleaf.so.1": library("libleaf.so.1", "leaf")}
+    monkeypatch.setenv("PIP_FIND_LINKS", str(pack(tmp_path / "links", files, name="base").parent))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    assert (rules_of(user("libleaf.so.1", "leaf", "base"), fetching=ONLINE), index.sent) == ([], 0)

@@ -149,8 +149,8 @@ class Index:
                     raise UnavailableError(f"no index that answers has {name}", _CHECK_INDEX)
             return json.dumps(rows).encode()
 
-        names = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONFIG_FILE")
-        key = (name, self.url or [os.environ.get(one) for one in names])
+        names = ("INDEX_URL", "EXTRA_INDEX_URL", "NO_INDEX", "FIND_LINKS", "CONFIG_FILE")
+        key = (name, self.url or [os.environ.get(f"PIP_{one}") for one in names])
         return [Release(*row) for row in json.loads(remembered(key, ask, seconds))]
 
     @contextmanager
@@ -215,6 +215,8 @@ class Index:
             pip.get("index-url", "https://pypi.org/simple"),
             *pip.get("extra-index-url", "").split(),
         ]
+        if pip.get("no-index", "").lower() in ("1", "y", "yes", "t", "true", "on"):
+            usual = []
         urls, links = ([self.url], []) if self.url else (usual, pip.get("find-links", "").split())
         session: Any = PyPIClient(
             trusted_hosts=pip.get("trusted-host", "").split(),
