@@ -9,10 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from fatwheel.audit.contents import read_wheel
 from fatwheel.platforms import LINUX, WINDOWS
-from fatwheel.smoke.interpreter import Interpreter
+from fatwheel.provision.model import Runtime
+from fatwheel.provision.store import Store
+from fatwheel.smoke.interpreter import CannotRunError, Interpreter
 from fatwheel.smoke.loading import packages_of
 from fatwheel.smoke.packages import applicable
+from fatwheel.smoke.runtime import with_oldest_glibc
 from support import REPOSITORY, missing, system_program
 from support.made_wheels import pack
 from support.package_index import requiring
@@ -300,6 +304,14 @@ def test_the_oldest_glibc_of_the_tag(cc, tmp_path):
         "undefined symbol: mallinfo2"
         in fatwheel("smoke", wheel, "--oldest-glibc", cwd=tmp_path, expect=1).out
     )
+
+
+@pytest.mark.quick
+def test_no_glibc_that_is_older_than_the_tag_stands_in(tmp_path):
+    wheel = read_wheel(pack(tmp_path, {"demo.py": ""}, "py3-none-manylinux_2_41_x86_64")).wheel
+    store = Store(tmp_path / "cache", {}, offline=True)
+    with pytest.raises(CannotRunError, match=r"after 2\.39"):
+        with_oldest_glibc(Runtime(), wheel, Interpreter("3.12", Path()), store)
 
 
 def test_a_launcher_starts_python(cc, tmp_path):

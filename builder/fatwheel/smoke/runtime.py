@@ -117,12 +117,12 @@ def with_oldest_glibc(
     runtime: Runtime, wheel: WheelInfo, python: Interpreter, store: Store
 ) -> tuple[Runtime, Interpreter, str]:
     """With the Python to start, and glibc's version: the tag's, or the next that has a sysroot."""
-    if not (
-        promised := min(filter(None, (tag.glibc for tag in wheel.platform_tags)), default=None)
-    ):
+    promised = min(filter(None, (tag.glibc for tag in wheel.platform_tags)), default=None)
+    if not promised:
         raise CannotRunError("it has no manylinux tag, so it promises no glibc")
     versions = [name.replace("_", ".") for name in MANYLINUX_POLICIES]
-    version = next((one for one in versions if version_key(one) >= promised), versions[-1])
+    if not (version := next((one for one in versions if version_key(one) >= promised), None)):
+        raise CannotRunError(f"its tag needs a glibc after {versions[-1]}, which has no sysroot")
     if runtime.loader:
         raise CannotRunError(
             f"the GPU runtime that was downloaded needs a newer glibc than {version}"
@@ -155,10 +155,7 @@ def _bound_to(loader: Path, python: Interpreter, store: Store) -> Interpreter:
         program = shutil.copy(python.program, folder / "bin")
         for change in (
             ["--set-interpreter", loader, "--force-rpath", "--add-rpath", loader.parent],
-            [
-                "--add-needed",
-                "librt.so.1",
-            ],  # or a library with a RUNPATH gets the machine's
+            ["--add-needed", "librt.so.1"],  # or a library with a RUNPATH gets the machine's
         ):
             command: list[str | Path] = [store.program("patchelf"), *change, program]
             run(command, "prepare a Python for glibc 2.17", START_AFRESH)
