@@ -9,11 +9,12 @@ and one set of exception types in the process.
 import io
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
-from fatwheel.core.versions import version_key
-from fatwheel.facts.tables import load_table
+from fatwheel.plan.model import ToolchainSpec
+from fatwheel.platforms import read_platform_tag
+from fatwheel.platforms.manylinux import policy_of
 from fatwheel.provision.host import hermetic_environment, run
 from fatwheel.provision.store import START_AFRESH, Store
 
@@ -23,7 +24,9 @@ _GLOBAL = 0x10
 _AR_MAGIC_SIZE, _AR_HEADER_SIZE = 8, 60
 
 
-def archive_of_newer_symbols(store: Store, programs: Path, libraries: Path, policy: str) -> Path:
+def archive_of_newer_symbols(
+    store: Store, programs: Path, libraries: Path, spec: ToolchainSpec
+) -> Path:
     """`programs` is what the names of gcc's binutils start with."""
 
     def tool(name: str, *arguments: str | Path) -> str:
@@ -32,14 +35,16 @@ def archive_of_newer_symbols(store: Store, programs: Path, libraries: Path, poli
 
     def build(folder: Path) -> None:
         exports = tool("nm", "--dynamic", "--defined-only", _find(libraries, "libstdc++.so"))
-        importable = set(_importable(exports, load_table("toolchains")["libstdcxx"][policy]))
+        policy = policy_of(read_platform_tag(spec.platform.wheel_tag(spec.manylinux, None)))
+        versioned = re.findall(r"(\S+)@@((?:GLIBCXX|CXXABI)_[\d.]+)$", exports, re.M)
+        importable = {name.encode() for name, one in versioned if policy.allows_version(one)}
         archive = bytearray(_find(libraries, "libstdc++.a").read_bytes())
         for member in _members(memoryview(archive)):
             _undefine(member, importable)
         (folder / _ARCHIVE).write_bytes(archive)
         tool("ranlib", "-D", folder / _ARCHIVE)
 
-    return store.derive(f"libstdcxx-{policy}", libraries, build) / _ARCHIVE
+    return store.derive(f"libstdcxx-{spec.manylinux}", libraries, build) / _ARCHIVE
 
 
 def _find(libraries: Path, name: str) -> Path:
@@ -47,12 +52,6 @@ def _find(libraries: Path, name: str) -> Path:
     target = libraries.parents[3] / libraries.parent.name
     folders = (libraries, target / "lib", target / "lib64", target / "sysroot" / "lib")
     return next((f / name for f in folders if (f / name).exists()), libraries / name)
-
-
-def _importable(exports: str, newest: Mapping[str, str]) -> Iterator[bytes]:
-    for name, family, version in re.findall(r"(\S+)@@(GLIBCXX|CXXABI)_([\d.]+)$", exports, re.M):
-        if version_key(version) <= version_key(newest[family]):
-            yield name.encode()
 
 
 def _members(archive: memoryview) -> Iterator[memoryview]:

@@ -123,7 +123,7 @@ def _linker(spec: ToolchainSpec, store: Store, programs: Path, libraries: Path) 
     if spec.manylinux and spec.shared_cxx_runtime:
         from fatwheel.provision.libstdcxx import archive_of_newer_symbols
 
-        shared.insert(0, str(archive_of_newer_symbols(store, programs, libraries, spec.manylinux)))
+        shared.insert(0, str(archive_of_newer_symbols(store, programs, libraries, spec)))
     return Linker(
         command=(f"{programs}-g++",),
         static_runtime=("-static-libstdc++", "-l:libstdc++.a", *_SYSTEM_LIBRARIES),
