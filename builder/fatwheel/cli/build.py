@@ -13,10 +13,8 @@ from fatwheel.cli.options import (
 from fatwheel.cli.output import print_json, say_findings
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.core.findings import merge_across_cells
-from fatwheel.distributions.local import build_in_place
 from fatwheel.distributions.native_files import Report
 from fatwheel.distributions.own_backend import OwnBackend
-from fatwheel.distributions.sdist import build_sdist
 from fatwheel.plan.model import Cell
 from fatwheel.sources.workspace import Workspace
 
@@ -48,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     plan, cells = plan_and_cells(arguments)
     if arguments.inplace:
-        from fatwheel.distributions.local import plan_for_this_machine
+        from fatwheel.distributions.local import build_in_place, plan_for_this_machine
 
         local = plan_for_this_machine(plan, arguments.cell)
         report = build_in_place(open_workspace(local, arguments))
@@ -80,6 +78,8 @@ def _build_distributions(
         _refuse_if_no_wheel(workspace, cells)
         report = _build_by_engine(workspace, cells, own, arguments)
     if arguments.sdist or arguments.sdist_only:
+        from fatwheel.distributions.sdist import build_sdist
+
         with report.recording_errors(()):
             report.files.append(build_sdist(workspace, own, arguments.output, try_wheel=True))
     return report

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
-from fatwheel.compile.driver import Failure, compile_cells
 from fatwheel.core.errors import OK, BuildError, FatwheelError, worst_exit_code
 from fatwheel.core.findings import Finding
 from fatwheel.distributions.archive import Member
@@ -14,6 +14,9 @@ from fatwheel.plan.model import Cell, Plan
 from fatwheel.provision.model import Need
 from fatwheel.sources.bound import BoundCell
 from fatwheel.sources.workspace import Workspace
+
+if TYPE_CHECKING:
+    from fatwheel.compile.driver import Failure
 
 Files = dict[str, Member]  # by their path inside the wheel
 
@@ -48,6 +51,8 @@ class Report:
 
 def build_cells(workspace: Workspace, cells: Sequence[Cell], report: Report) -> dict[str, Files]:
     """The files of each cell that builds, by cell id. The report hears of the others."""
+    from fatwheel.compile.driver import compile_cells  # late, so the backend starts early
+
     files: dict[str, Files] = {cell.id: {} for cell in cells if not cell.built_libraries}
     for cell in (cell for cell in cells if cell.built_libraries):
         with report.recording_errors([cell]):
@@ -95,7 +100,7 @@ def _openmp_runtimes(bound: BoundCell, files: Files) -> Files:
     }
 
 
-def _compile_error(bound: BoundCell, failure: Failure) -> BuildError:
+def _compile_error(bound: BoundCell, failure: "Failure") -> BuildError:
     purpose, output = failure.purpose, failure.output
     for translated, original in bound.translations.items():
         output = output.replace(translated, original)

@@ -4,8 +4,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,16 +19,22 @@ from fatwheel.core.errors import BuildError
 from fatwheel.core.faults import raise_if_disk_is_full, writing_into
 from fatwheel.core.progress import say
 from fatwheel.core.storage import fingerprint, make_link
-from fatwheel.distributions.assembly import Versioning
 from fatwheel.distributions.contents import PythonPart, read_python_part
 from fatwheel.distributions.native_files import Report
-from fatwheel.distributions.pipeline import build_wheels
 from fatwheel.plan.model import Cell
 from fatwheel.project.pyproject import PYTHON_PART_ONLY, build_system
 from fatwheel.provision import cache_folder
 from fatwheel.provision.python_env import python_with
 from fatwheel.sources.watching import undoing_writes
 from fatwheel.sources.workspace import Workspace
+
+# What a build needs once it has the Python part. Importing them takes about as long as a backend.
+_NEEDED_LATER = (
+    "fatwheel.distributions.pipeline",
+    "fatwheel.compile.driver",
+    "auditwheel.wheel_abi",
+    "iced_x86",
+)
 
 
 class _HookError(Exception):
@@ -65,15 +73,21 @@ class OwnBackend:
         with_variant: bool = True,
     ) -> Report:
         """Finished and audited, whoever compiles their native code."""
-        workspace = self._workspace
+        workspace, part = self._workspace, None
         if not self._plan.matrix.is_own_build:
-            part = self.wheel
-            return build_wheels(
-                workspace, cells, part, output, dev_release, with_variant=with_variant
-            )
-        from fatwheel.distributions.own_wheels import build_own_wheels
+            # No compiler may run beside the backend, which can rewrite any source for a while.
+            with ThreadPoolExecutor(1) as pool:
+                for name in _NEEDED_LATER:
+                    pool.submit(import_module, name)  # a failure shows where the module is used
+                part = self.wheel
+        from fatwheel.distributions.assembly import Versioning
+        from fatwheel.distributions.pipeline import build_wheels
 
         versioning = Versioning(dev_release, with_variant)
+        if part:
+            return build_wheels(workspace, cells, part, output, versioning)
+        from fatwheel.distributions.own_wheels import build_own_wheels
+
         return build_own_wheels(workspace, cells, output, versioning, isolated=self.isolated)
 
     def requirements(self, kind: str) -> list[str]:

@@ -1,3 +1,5 @@
+"""Wheels for `libraries:`, and the last step of every wheel: its audit and delivery."""
+
 import shutil
 import tempfile
 from collections import Counter
@@ -31,11 +33,8 @@ def build_wheels(
     cells: Sequence[Cell],
     own_wheel: PythonPart,
     output: Path,
-    dev_release: int | None = None,
-    *,
-    with_variant: bool = True,
+    versioning: Versioning,
 ) -> Report:
-    versioning = Versioning(dev_release, with_variant)
     plan, report = workspace.plan, Report()
     check_packages(plan, own_wheel)
     wheels = [w for w in plan.wheels_of(cells) if _suits_its_python(w, own_wheel, report)]
