@@ -141,8 +141,10 @@ def test_cells_without_native_code_share_a_pure_wheel(plan_of):
     ]
 
 
-def test_a_project_extends_the_facts(plan_of):
-    (cell,) = plan_of("""
+@pytest.mark.parametrize("name", ["newlib", "NewLib"])
+def test_a_project_extends_the_facts(plan_of, name):
+    (cell,) = plan_of(
+        """
         targets: {rocm: {versions: 9.0, archs: gfx1300, torch: 2.13}}
         facts:
           rocm:
@@ -151,7 +153,8 @@ def test_a_project_extends_the_facts(plan_of):
             torch: {2.13: 9.0}
             components: {newlib: {libraries: new}}
         libraries: {demo.ops: {sources: csrc/a.cpp, uses: newlib}}
-        """).cells
+        """.replace("newlib", name)
+    ).cells
     assert ["-lnew"] in map(GCC.spell, cell.libraries[0].link_options)
 
 
@@ -175,3 +178,11 @@ def test_planning_needs_no_toolchain(project, tmp_path):
 )
 def test_explain(project, subject, said):
     assert said in project.write(THREE_BACKENDS).run("explain", "--", subject, expect=0).out
+
+
+@pytest.mark.parametrize("pattern", ["csrc/deep/**", "csrc/deep/**.cpp"])
+def test_explain_names_the_glob_that_subtracts_a_file(project, plan_of, pattern):
+    group = f'{{files: "csrc/**/*.cpp", exclude: "{pattern}"}}'
+    plan_of(f"targets: {{cpu: }}\nlibraries: {{demo.ops: {{sources: [{group}]}}}}")
+    said = project.run("explain", "csrc/deep/d.cpp", expect=0).out
+    assert f"subtracted by build_matrix.yaml:3 ({pattern})" in said

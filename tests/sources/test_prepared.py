@@ -38,6 +38,11 @@ def test_generated_sources_follow_their_inputs(project, run_from, tmp_path):
     assert run_from(project.write({"value.txt": "6"}).build()[0], ANSWER) == "6"
 
 
+def test_globs_mean_the_same_for_generated_files(project, run_from):
+    generator = GENERATOR + '(out / "folder.c").mkdir(), (out / "folder.c/notes").touch()'
+    assert run_from(with_generator(project, generator, "**.c").build()[0], ANSWER) == "5"
+
+
 @pytest.mark.parametrize(
     ("generator", "pattern", "said"),
     [("raise SystemExit('no table')", "*.c", "no table"), (GENERATOR, "*.cpp", "*.cpp")],

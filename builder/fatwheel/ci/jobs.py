@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fatwheel.facts.tables import load_table
 from fatwheel.matrix.settings import GpuSmoke
 from fatwheel.plan.model import Cell, Plan, Wheel
+from fatwheel.plan.own_build import filled
 from fatwheel.plan.release import bad_setting, cells_matching
 from fatwheel.platforms import DEFAULT_PLATFORM
 from fatwheel.smoke.runtime import stage_without_gpu
@@ -109,7 +110,7 @@ def _testers(plan: Plan, test: GpuSmoke, wheels: Sequence[Wheel]) -> Iterator[tu
         facts = cell.backend.container
         if facts is None:
             raise bad_setting(plan, test.place, f"{cell.id} runs on no GPU", "narrow `cells`")
-        image = test.image and test.image.replace("{version}", cell.version or "")
+        image = test.image and filled(test.image, cell)
         yield Machine(test.runner, image, facts.gpu_options if image else ""), cell
 
 

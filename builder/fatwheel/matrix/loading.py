@@ -8,9 +8,9 @@ from fatwheel.matrix.problems import Place, Problems, quoted
 from fatwheel.matrix.readers import Record
 
 
-def read_matrix(file: Path, problems: Problems) -> Matrix:
+def read_matrix(file: Path, problems: Problems, content: bytes | None = None) -> Matrix:
     """Read what can be read. Faults go to `problems`, so that planning can add its own to them."""
-    root = parse_document(_read_bytes(file), problems)
+    root = parse_document(content or _read_bytes(file), problems)
     _check_schema_version(root, problems)
     matrix: Matrix | None = Record(Matrix).read(root, Place(root.line), problems)
     if matrix is None:

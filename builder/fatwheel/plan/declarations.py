@@ -1,6 +1,6 @@
 """Checks of `libraries` and `exclude` that hold whatever the cell."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from fatwheel.backends import BACKENDS, Backend, arch_named
 from fatwheel.facts.header_packages import header_packages
@@ -29,7 +29,8 @@ def check_declarations(
             _check_selectors(group.archs, archs, problems)
         _check_generators(library, problems)
         for options in options_of(library):
-            _check_options(options, matrix, components, problems)
+            check_components(options.uses, components, problems)
+            _check_options(options, matrix, problems)
             for folder in (*options.include, *options.system_include):
                 files.check_folder(folder)
     for allowance in matrix.allow_unchecked:
@@ -72,13 +73,14 @@ def _check_selectors(selectors: tuple[Text, ...], archs: set[str], problems: Pro
             problems.add("unknown-target", selector.place, message, suggest(name, sorted(archs)))
 
 
-def _check_options(
-    options: Options, matrix: Matrix, components: list[str], problems: Problems
-) -> None:
-    for name in options.uses:
-        if name.lower() not in components:
+def check_components(names: Iterable[Text], known: Collection[str], problems: Problems) -> None:
+    for name in names:
+        if name.lower() not in known:
             message = f"unknown component {quoted(name)}"
-            problems.add("unknown-component", name.place, message, suggest(name, components))
+            problems.add("unknown-component", name.place, message, suggest(name, known))
+
+
+def _check_options(options: Options, matrix: Matrix, problems: Problems) -> None:
     packages = {library.partition(".")[0] for library in matrix.libraries}
     for name in options.link:
         is_dotted = "." in name and name.partition(".")[0] in packages

@@ -10,6 +10,7 @@ from fatwheel.backends import read_archs
 from fatwheel.core.errors import InputError
 from fatwheel.matrix.problems import Text, quoted, suggest
 from fatwheel.plan.conditions import matching_archs, mismatch
+from fatwheel.plan.files import matching_files
 from fatwheel.plan.model import Cell, Plan, SourceGroup
 from fatwheel.plan.report import group_flags, spelled
 
@@ -63,7 +64,7 @@ def _explain_file(plan: Plan, file: str, cell: Cell) -> Iterator[str]:
 def _unclaimed_reason(plan: Plan, file: str) -> str:
     for library in plan.matrix.libraries.values():
         for pattern in (pattern for group in library.sources for pattern in group.exclude):
-            if plan.project / file in plan.project.glob(pattern):
+            if file in matching_files(plan.project, pattern):
                 return f"not compiled: subtracted by {_said_at(plan, pattern)} ({pattern})"
     return "not compiled: no group's `files` match it"
 

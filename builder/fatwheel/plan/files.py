@@ -4,12 +4,25 @@ import glob
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from fatwheel.matrix.libraries import Generator, Group
 from fatwheel.matrix.problems import Problems, Text, quoted, suggest
 from fatwheel.plan.submodules import empty_submodules, submodule_of
+
+
+def matching_files(folder: Path, pattern: str) -> list[str]:
+    """What a path or glob of the matrix names there."""
+    if _is_file(folder, pattern):
+        return [pattern]
+    # "**.cu" is a common slip for "**/*.cu", and would silently miss the subfolders.
+    found = glob.iglob(pattern.replace("**.", "**/*."), root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted({path.replace(os.sep, "/") for path in found if _is_file(folder, path)})
+
+
+def _is_file(folder: Path, path: str) -> bool:
+    return os.path.isfile(f"{folder}/{path}")  # noqa: PTH113 (speed)
 
 
 class ProjectFiles:
@@ -19,7 +32,7 @@ class ProjectFiles:
         # An sdist has only what the build reads, so no excluded file and no idle include folder.
         self._is_sdist = (project / "PKG-INFO").is_file()
         self.empty_submodules = empty_submodules(project)
-        self._glob = cache(self._glob_uncached)
+        self._glob = cache(partial(matching_files, project))
         self._is_inside = cache(lambda path: (project / path).resolve().is_relative_to(project))
 
     def of_group(self, group: Group) -> dict[str, Text]:
@@ -39,7 +52,7 @@ class ProjectFiles:
     def of_generator(self, generator: Generator) -> tuple[str, ...]:
         """Its declared inputs, and the files of the project that its command names."""
         declared = [path for pattern in generator.inputs for path in self._unread(pattern)]
-        named = [posixpath.normpath(word) for word in generator.command if self._is_file(word)]
+        named = [posixpath.normpath(w) for w in generator.command if _is_file(self._project, w)]
         return tuple(dict.fromkeys([*filter(self._is_inside, named), *declared]))
 
     def check_folder(self, path: Text) -> None:
@@ -69,17 +82,6 @@ class ProjectFiles:
 
     def _unread(self, pattern: Text) -> Iterable[str]:
         return self.expand(pattern) if self._glob(str(pattern)) or not self._is_sdist else ()
-
-    def _is_file(self, path: str) -> bool:
-        return os.path.isfile(f"{self._project}/{path}")  # noqa: PTH113 (speed)
-
-    def _glob_uncached(self, pattern: str) -> list[str]:
-        if self._is_file(pattern):
-            return [pattern]
-        # "**.cu" is a common slip for "**/*.cu", and would silently miss the subfolders.
-        pattern = pattern.replace("**.", "**/*.")
-        found = glob.iglob(pattern, root_dir=self._project, recursive=True)  # noqa: PTH207
-        return sorted({path.replace(os.sep, "/") for path in found if self._is_file(path)})
 
     def _report_escape(self, pattern: Text, path: str) -> None:
         message = f"{quoted(path)} leaves the project through a symbolic link"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from fatwheel.backends import Backend, Component
 from fatwheel.matrix.model import Matrix, Target
-from fatwheel.matrix.problems import Problems, quoted, suggest
+from fatwheel.matrix.problems import Problems, quoted
+from fatwheel.plan.declarations import check_components
 from fatwheel.plan.model import Coordinates, OwnBuild
 
 _PLACEHOLDER = re.compile(r"\{(backend|version|(?:archs|capabilities);?)\}")
@@ -74,10 +75,7 @@ def _refuse_own_keys(block: Matrix | Target, names: tuple[str, ...], problems: P
 
 
 def _check_block(block: Matrix | Target, components: list[str], problems: Problems) -> None:
-    for name in block.uses:
-        if name.lower() not in components:
-            message = f"unknown component {quoted(name)}"
-            problems.add("unknown-component", name.place, message, suggest(name, components))
+    check_components(block.uses, components, problems)
     for command in block.before_build:
         for word in (word for word in command if word in _SHELL_WORDS):
             fix = "make each command an item of the list, or write `sh -c '...'`"

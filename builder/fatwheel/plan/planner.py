@@ -23,15 +23,15 @@ from fatwheel.plan.model import (
     ToolchainSpec,
 )
 from fatwheel.plan.options import link_options
-from fatwheel.plan.own_build import check_own_keys, own_components, plan_own_build
+from fatwheel.plan.own_build import check_own_keys, filled, own_components, plan_own_build
 from fatwheel.plan.support import check_support, project_facts
 from fatwheel.plan.wheels import plan_wheels
 
 
-def load_plan(matrix_file: Path) -> Plan:
-    """Read a matrix and plan it, or raise InputError with every fault that it has."""
+def load_plan(matrix_file: Path, content: bytes | None = None) -> Plan:
+    """Or raise InputError with every fault of the matrix. `content` stands for the file's."""
     problems = Problems(str(matrix_file))
-    return make_plan(read_matrix(matrix_file, problems), matrix_file, problems)
+    return make_plan(read_matrix(matrix_file, problems, content), matrix_file, problems)
 
 
 def make_plan(matrix: Matrix, matrix_file: Path, problems: Problems) -> Plan:
@@ -103,7 +103,7 @@ def _toolchain_spec(
     cell: Coordinates, libraries: list[NativeLibrary], folder: Path
 ) -> ToolchainSpec:
     target, platform = cell.target, cell.platform
-    root = target.root and target.root.replace("{version}", cell.version or "")
+    root = target.root and filled(target.root, cell)
     components = {used.name: used for library in libraries for used in library.components}
     has_policy = platform.has_manylinux and target.manylinux != "none"
     return ToolchainSpec(

@@ -1,6 +1,5 @@
 """What `ci:` and `publish:` mean for a plan, and the faults that only show against it."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fatwheel.backends import CPU
@@ -29,12 +28,11 @@ def deploying_workflow(plan: Plan) -> Path:
     return Path(f".github/workflows/{plan.matrix.ci.prefix}-deploy-index.yml")
 
 
-def cells_matching(plan: Plan, pattern: Text) -> list[Cell]:
-    cells = [cell for cell in plan.cells if fnmatchcase(cell.id, pattern.lower())]
-    if not cells:
-        fix = suggest(pattern, [cell.id for cell in plan.cells])
-        raise bad_setting(plan, pattern.place, f"no cell matches {quoted(pattern)}", fix)
-    return cells
+def cells_matching(plan: Plan, pattern: Text) -> tuple[Cell, ...]:
+    try:
+        return plan.select([pattern])
+    except InputError as error:
+        raise bad_setting(plan, pattern.place, error.message, error.fix) from None
 
 
 def pypi_wheels(plan: Plan) -> list[Wheel]:

@@ -67,6 +67,8 @@ def _check_gcc(cell: Coordinates, version: str, problems: Problems) -> None:
 
 def _check_torch(cell: Coordinates, torch: str, matrix: Matrix, problems: Problems) -> None:
     toolkits = toolkits_for_torch(matrix, cell.backend.name, torch)
+    rule = f'backend: {cell.backend}, version: "{cell.version}", torch: "{torch}"'
+    lacking = f"torch {torch} has no build for {toolkit_name(cell)}"
     if toolkits is None:
         message = (
             f"fatwheel's tables do not say which {cell.backend.title} torch {torch} is built for"
@@ -74,16 +76,12 @@ def _check_torch(cell: Coordinates, torch: str, matrix: Matrix, problems: Proble
         fix = "check the number, or add it to `facts:`"
         problems.add("unknown-version", _place(torch), message, fix, cell.id, "warning")
     elif not is_built_for(cell.toolkit_variant, torch, cell.platform.os):
-        message = f"torch {torch} has no build for {toolkit_name(cell)} on {cell.platform.title}"
-        rule = f'- {{backend: {cell.backend}, version: "{cell.version}", torch: "{torch}"'
-        fix = f"add to `exclude:` {rule}, os: {cell.platform.os}}}"
+        message = f"{lacking} on {cell.platform.title}"
+        fix = f"add to `exclude:` - {{{rule}, os: {cell.platform.os}}}"
         problems.add("unsupported-torch", _place(torch), message, fix, cell.id)
     elif series(cell.version or "") not in map(series, toolkits):
-        message = f"torch {torch} has no build for {toolkit_name(cell)}, only {', '.join(toolkits)}"
-        rule = f'- {{backend: {cell.backend}, version: "{cell.version}", torch: "{torch}"}}'
-        problems.add(
-            "unsupported-torch", _place(torch), message, f"add to `exclude:` {rule}", cell.id
-        )
+        message, fix = f"{lacking}, only {', '.join(toolkits)}", f"add to `exclude:` - {{{rule}}}"
+        problems.add("unsupported-torch", _place(torch), message, fix, cell.id)
 
 
 def _place(value: str) -> Place:
@@ -106,7 +104,7 @@ def toolkits_for_torch(matrix: Matrix, backend: str, torch: str) -> list[str] | 
 
 def _extend(facts: Backend, extra: ExtraFacts) -> Backend:
     archs = {arch_named(name).table_name: v for names, v in extra.archs.items() for name in names}
-    components = {str(name): _component(name, row) for name, row in extra.components.items()}
+    components = {k.lower(): _component(k.lower(), row) for k, row in extra.components.items()}
     newest_gcc = {str(when): gcc for when, gcc in extra.newest_gcc.items()}
     return replace(
         facts,
@@ -118,13 +116,5 @@ def _extend(facts: Backend, extra: ExtraFacts) -> Backend:
 
 
 def _component(name: str, row: ComponentFacts) -> Component:
-    return Component(
-        name=name,
-        versions=row.versions,
-        headers=row.headers,
-        libraries=row.libraries,
-        symbols=row.symbols,
-        requires=row.requires,
-        archs=row.archs,
-        packages=row.packages,
-    )
+    values = {key: value for key, value in vars(row).items() if key != "place"}
+    return replace(Component(name, **values), requires=tuple(map(str.lower, row.requires)))

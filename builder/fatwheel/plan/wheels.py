@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from fatwheel.core.errors import UnavailableError
 from fatwheel.core.versions import version_key
 from fatwheel.facts.torch import torch_requirement
 from fatwheel.matrix.model import COMBINED, Matrix
 from fatwheel.matrix.problems import Problems
 from fatwheel.plan.bindings import oldest_python, oldest_torch, python_of
-from fatwheel.plan.model import Cell, Wheel
+from fatwheel.plan.model import Cell, Plan, Wheel
 
 PURE_TAG = "py3-none-any"
 _ANY_PYTHON = "*-*"  # the project's own backend decides
@@ -52,6 +53,12 @@ def _gives_wheel(cell: Cell, problems: Problems) -> bool:
         message, fix = f"{cell.id} gives no wheel: {obstacle[0]}", obstacle[1]
         problems.add("no-wheel", cell.target.place, message, fix, cell.id, "warning")
     return not obstacle
+
+
+def require_wheel(plan: Plan, cells: Sequence[Cell]) -> None:
+    """Beside cells that give one, the plan's warnings name the others."""
+    if cells and not plan.wheels_of(cells) and (obstacle := obstacle_to_wheel(cells[0])):
+        raise UnavailableError(f"{cells[0].id} gives no wheel: {obstacle[0]}", obstacle[1])
 
 
 def _identity(tag: str, cell: Cell) -> tuple[str, str | None]:

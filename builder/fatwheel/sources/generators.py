@@ -23,8 +23,10 @@ from fatwheel.core.progress import say
 from fatwheel.core.storage import fingerprint, write_folder
 from fatwheel.matrix.libraries import Generator, Library
 from fatwheel.matrix.problems import Place
+from fatwheel.plan.files import matching_files
 from fatwheel.plan.model import Cell, Plan, SourceGroup
 from fatwheel.plan.options import generated_folder
+from fatwheel.plan.own_build import filled
 from fatwheel.sources.bound import BoundCell
 from fatwheel.sources.watching import watching
 
@@ -98,29 +100,20 @@ class Generators:
 
 
 def _filled(generator: Generator, cell: Cell, out: str) -> list[str]:
-    values = {
-        "backend": cell.backend.name,
-        "version": cell.version or "",
-        "archs": ",".join(cell.archs),
-    }
-    words = list(map(str, generator.command))
-    for name, value in {**values, "out": out}.items():
-        words = [word.replace(f"{{{name}}}", value) for word in words]
-    return words
+    return [filled(word, cell).replace("{out}", out) for word in generator.command]
 
 
 def _with_real_files(bound: BoundCell, group: SourceGroup, plan: Plan) -> SourceGroup:
     if group.root is None:
         return group
     root = bound.locate(group.root)
-    dropped = {path for pattern in group.declared.exclude for path in root.glob(pattern)}
+    dropped = {path for pattern in group.declared.exclude for path in matching_files(root, pattern)}
     files: dict[str, None] = {}
     for pattern in (file.partition("/")[2] for file in group.files):
-        found = sorted(root.glob(pattern))
-        if not found:
+        if not (found := matching_files(root, pattern)):
             fix = f"compare the glob with the files in {root}"
             raise _failure(plan, group.declared.place, f"nothing generated matches {pattern}", fix)
-        files |= dict.fromkeys(str(path) for path in found if path not in dropped)
+        files |= dict.fromkeys(str(root / path) for path in found if path not in dropped)
     return replace(group, files=tuple(files), root=None)
 
 
