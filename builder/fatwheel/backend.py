@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fatwheel.audit.record import build_record
-from fatwheel.core.errors import UnavailableError
 from fatwheel.distributions import sdist
-from fatwheel.distributions.assembly import Versioning, assemble
+from fatwheel.distributions.assembly import Versioning, assemble, with_additions
 from fatwheel.distributions.contents import source_revision
 from fatwheel.distributions.local import (
     build_in_place,
@@ -17,6 +16,7 @@ from fatwheel.distributions.local import (
 from fatwheel.distributions.own_backend import OwnBackend
 from fatwheel.plan.local import find_matrix
 from fatwheel.plan.planner import load_plan
+from fatwheel.plan.wheels import require_wheel
 from fatwheel.sources.workspace import Workspace
 
 __all__ = [
@@ -69,7 +69,8 @@ def build_editable(
     own_wheel, output = _own_backend(workspace).editable, Path(wheel_directory)
     source = source_revision(workspace, plan.cells, own_wheel.source)
     record = build_record(plan, plan.wheels[0], report.bound, source)
-    return assemble(own_wheel, plan.wheels[0], {}, record, output, Versioning()).name
+    version = Versioning().of(own_wheel.name, plan.wheels[0])
+    return assemble(with_additions(own_wheel, {}), plan.wheels[0], version, record, output).name
 
 
 @without_traceback()
@@ -87,9 +88,7 @@ def _whole_workspace() -> Workspace:
 def _one_cell_workspace(settings: _Settings) -> Workspace:
     wanted = (settings or {}).get("cell")
     workspace = local_workspace(Path.cwd(), wanted[-1] if isinstance(wanted, list) else wanted)
-    if not workspace.plan.wheels:
-        message = f"fatwheel builds no wheel for {workspace.plan.cells[0].id}"
-        raise UnavailableError(message, "choose a Linux or macOS cell")
+    require_wheel(workspace.plan, workspace.plan.cells)
     return workspace
 
 

@@ -211,3 +211,26 @@ def test_the_folder_can_be_written_for_running_cibuildwheel_by_hand(every_kind, 
     stage("rocm7.2*", 0)
     assert sorted(path.name for path in folder.iterdir())[1:] == ["own", "pyproject.toml", "source"]
     assert "not an empty folder" in stage("rocm7.2*", 2).err
+
+
+def test_the_staged_repository_is_as_clean_as_the_users(every_kind, tmp_path):
+    (every_kind.folder / "vendor/idle").mkdir(parents=True)
+    every_kind.git("init", "-q")
+    every_kind.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor/idle")
+    every_kind.commit()
+    plan = every_kind.plan()
+    write_stage(plan, *plan.select(["rocm7.2*"]), tmp_path / "stage")
+    every_kind.folder.rename(tmp_path / "out-of-reach")
+    assert Project(tmp_path / "stage/source").git("status", "--porcelain") == ""
+
+
+def test_a_second_wheel_of_one_name_is_refused(project, tmp_path, monkeypatch):
+    project.write(PREBUILT | own_matrix("cpu: ", rest=f"python: [3.12, 3.13]\n{BEFORE}"))
+    (wheel,) = Project(tmp_path / "once").write(PREBUILT | own_matrix("cpu: ", rest=BEFORE)).build()
+    monkeypatch.setattr(driver, "_prerequisites", lambda *_, **__: {})
+    monkeypatch.setattr(driver, "_run_cibuildwheel", lambda *_: wheel)
+    workspace = Workspace(project.plan(), tmp_path / "objects")
+    cells, own = workspace.plan.cells, OwnBackend(workspace)
+    report = driver.build_with_cibuildwheel(workspace, cells, own, tmp_path / "out")
+    assert (len(report.files), report.exit_code) == (1, 1), report.findings
+    assert "name-collision" in {finding.rule for finding in report.findings}

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import tarfile
+import textwrap
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -142,8 +143,10 @@ def test_setuptools_gets_build_env_and_leaves_the_tree_alone(project):
         ("[project", 2, "not valid TOML"),
         (PYPROJECT.replace('version = "1.0"', ""), 1, "could not build the wheel"),
         (PYPROJECT.replace("flit_core.buildapi", "nowhere"), 1, "cannot be imported"),
+        ('build-system = "flit"', 2, "is malformed"),
+        (PYPROJECT.replace("requires", 'backend-path = ["../out"]\nrequires'), 2, "is malformed"),
     ],
-    ids=["none", "bad-toml", "backend-fails", "no-backend"],
+    ids=["none", "bad-toml", "backend-fails", "no-backend", "no-table", "backend-outside"],
 )
 def test_faults_of_the_project_are_named(project, pyproject, code, said):
     project.write({**CPU_ONLY, "pyproject.toml": pyproject or ""})
@@ -152,10 +155,21 @@ def test_faults_of_the_project_are_named(project, pyproject, code, said):
     assert said in project.run("build", expect=code).err
 
 
-def test_the_sdist_builds_by_itself(project, tmp_path):
+@pytest.mark.parametrize("line", ["project: pkg  # the package", "project:  # below\n  pkg"])
+def test_the_sdist_builds_by_itself(project, tmp_path, line):
     files = {f"pkg/{name}": text for name, text in CPU_ONLY.items()}
-    matrix = files.pop("pkg/build_matrix.yaml") + "project: pkg  # the package\n"
+    matrix = textwrap.dedent(files.pop("pkg/build_matrix.yaml")) + f"{line}\n"
     (sdist,) = project.write({**files, "build_matrix.yaml": matrix}).build("--sdist-only")
     with tarfile.open(sdist) as archive:
         archive.extractall(tmp_path, filter="data")
     assert answer_of(Project(tmp_path / "demo-1.0").build()[0], tmp_path / "site") == 42
+
+
+def test_a_backend_that_makes_no_sdist_is_named(project):
+    pyproject = 'build-system = {requires = [], build-backend = "mine", backend-path = ["."]}'
+    backend = """
+        class UnsupportedOperation(Exception): ...
+        def build_sdist(*_): raise UnsupportedOperation
+        """
+    project.write(CPU_ONLY | {"pyproject.toml": pyproject, "mine.py": backend})
+    assert "mine builds no sdist" in project.run("build", "--sdist-only", expect=1).err

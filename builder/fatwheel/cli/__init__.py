@@ -44,7 +44,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = _command_first(list(sys.argv[1:] if argv is None else argv))
     for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
         if isinstance(stream, io.TextIOWrapper):  # into a pipe, Windows would write a code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -70,7 +70,6 @@ def _run(words: list[str]) -> int:
     parser = _Parser(prog="fatwheel", description="GPU kernel wheels from one build matrix.")
     parser.add_argument("--version", action="version", version=f"fatwheel {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    words = _command_first(words)
     for name, summary in _COMMANDS.items():
         command = add_command(commands, name, summary)
         if words[:1] == [name]:

@@ -11,11 +11,12 @@ from fatwheel.cli.options import (
     whole_number,
 )
 from fatwheel.cli.output import print_json, say_findings
-from fatwheel.core.errors import InputError, UnavailableError
+from fatwheel.core.errors import InputError
 from fatwheel.core.findings import merge_across_cells
 from fatwheel.distributions.native_files import Report
 from fatwheel.distributions.own_backend import OwnBackend
 from fatwheel.plan.model import Cell
+from fatwheel.plan.wheels import require_wheel
 from fatwheel.sources.workspace import Workspace
 
 
@@ -75,7 +76,7 @@ def _build_distributions(
     if arguments.sdist or arguments.sdist_only:  # first, so that it cannot hold this run's wheels
         own.sdist  # noqa: B018
     if not arguments.sdist_only:
-        _refuse_if_no_wheel(workspace, cells)
+        require_wheel(workspace.plan, cells)
         report = _build_by_engine(workspace, cells, own, arguments)
     if arguments.sdist or arguments.sdist_only:
         from fatwheel.distributions.sdist import build_sdist
@@ -97,11 +98,3 @@ def _build_by_engine(
 
         report.add(build_with_cibuildwheel(workspace, others, own, output, dev_release))
     return report
-
-
-def _refuse_if_no_wheel(workspace: Workspace, cells: tuple[Cell, ...]) -> None:
-    """Beside cells that give one, the plan's warnings name the others."""
-    if cells and not workspace.plan.wheels_of(cells):
-        warnings = (one for one in workspace.plan.warnings if cells[0].id in one.cells)
-        reason = next(one for one in warnings if one.rule == "no-wheel")
-        raise UnavailableError(reason.message, reason.fix)

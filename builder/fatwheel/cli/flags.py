@@ -5,6 +5,7 @@ import shlex
 from fatwheel.cli.options import (
     add_cell_options,
     add_workspace_options,
+    only_cell,
     open_workspace,
     plan_and_cells,
 )
@@ -26,16 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     plan, cells = plan_and_cells(arguments)
-    if len(cells) != 1:
-        fix = f"pass --cell with one of: {', '.join(cell.id for cell in cells)}"
-        raise InputError("`flags` exports one cell at a time", fix)
+    cell = only_cell(cells, "`flags` exports one cell at a time")
     say_findings(plan.warnings)
     workspace = open_workspace(plan, arguments)
-    if cells[0].own_build:
-        print(_own_commands(workspace, cells[0], arguments.format))
+    if cell.own_build:
+        print(_own_commands(workspace, cell, arguments.format))
         return OK
-    bound = workspace.bind(cells[0], Need.BUILD, for_wheel=True)
-    export = Export(bound, plan.project, workspace.folder / "exported" / cells[0].id)
+    bound = workspace.bind(cell, Need.BUILD, for_wheel=True)
+    export = Export(bound, plan.project, workspace.folder / "exported" / cell.id)
     print(export.render(arguments.format))
     return OK
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fatwheel.core.errors import InputError
 from fatwheel.core.progress import say
 from fatwheel.matrix import MATRIX_NAME
 
@@ -110,6 +112,12 @@ def plan_and_cells(arguments: argparse.Namespace) -> tuple[Plan, tuple[Cell, ...
             say(f"left to another system: {', '.join(others)}")
         cells = tuple(cell for cell in cells if cell.id not in others)
     return plan, cells
+
+
+def only_cell(cells: Sequence[Cell], message: str) -> Cell:
+    if len(cells) != 1:
+        raise InputError(message, f"pass --cell with one of: {', '.join(c.id for c in cells)}")
+    return cells[0]
 
 
 def open_workspace(plan: Plan, arguments: argparse.Namespace) -> Workspace:

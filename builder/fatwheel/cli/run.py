@@ -5,6 +5,7 @@ from fatwheel.cli.options import (
     add_cell_options,
     add_isolation_option,
     add_workspace_options,
+    only_cell,
     open_workspace,
     plan_and_cells,
 )
@@ -27,11 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not plan.matrix.is_own_build:
         fix = "add `native: project` to the matrix; for `libraries:`, see `fatwheel flags`"
         raise InputError("`run` gives the environment of a project's own build", fix)
-    if len(cells) != 1:
-        fix = f"pass --cell with one of: {', '.join(cell.id for cell in cells)}"
-        raise InputError("`run` takes one cell at a time", fix)
+    cell = only_cell(cells, "`run` takes one cell at a time")
     workspace, isolated = open_workspace(plan, arguments), not arguments.no_isolation
-    environment = CellBuild(workspace, Tree(plan), cells[0], isolated=isolated).environment()
+    environment = CellBuild(workspace, Tree(plan), cell, isolated=isolated).environment()
     if environment.has_stand_in:
         say(f"{environment.torch} stands in, so what links to it here is not fit to ship")
     inherited = dict.fromkeys(("stdin", "stdout", "stderr"))

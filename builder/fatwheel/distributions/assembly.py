@@ -24,16 +24,13 @@ class Versioning(NamedTuple):
     dev_release: int | None = None
     with_variant: bool = True
 
-    def version(self, own: Version, variant: str) -> str:
+    def of(self, own_wheel_name: str, wheel: Wheel) -> str:
+        own = Version(own_wheel_name.split("-")[1])
         public = own.public
         if self.dev_release is not None:
             public = f"{public.partition('.dev')[0]}.dev{self.dev_release}"
-        local = ".".join(filter(None, [variant if self.with_variant else "", own.local]))
-        return str(Version(f"{public}+{local}" if local else public))
-
-    def of(self, own_wheel_name: str, wheel: Wheel) -> str:
-        version = self.version(Version(own_wheel_name.split("-")[1]), wheel.variant)
-        return version.partition("+")[0] if wheel.is_combined else version
+        local = ".".join(filter(None, [wheel.variant if self.with_variant else "", own.local]))
+        return str(Version(f"{public}+{local}" if local and not wheel.is_combined else public))
 
 
 def merged(by_cell: Mapping[str, Mapping[str, Member]], fix: str) -> dict[str, Member]:
@@ -48,21 +45,24 @@ def merged(by_cell: Mapping[str, Mapping[str, Member]], fix: str) -> dict[str, M
     return {path: member for path, (_, member) in found.items()}
 
 
-def assemble(
-    own_wheel: PythonPart,
-    wheel: Wheel,
-    additions: Mapping[str, Member],
-    record: bytes,
-    folder: Path,
-    versioning: Versioning,
-) -> Path:
+def with_additions(own_wheel: PythonPart, additions: Mapping[str, Member]) -> dict[str, Member]:
+    """For `libraries:`, where all native code is fatwheel's."""
     members = own_wheel.members
-    _refuse_native_files(members)
+    if native := [name for name, member in members.items() if _is_native(name, member)]:
+        raise BuildError(
+            f"the project's own wheel holds undeclared native files: {', '.join(native)}",
+            "turn its native build off with `build-env:`, or keep stale files out of the package",
+        )
     if taken := sorted(members.keys() & additions.keys()):
         message = f"the project has a {taken[0]} of its own, which fatwheel's would replace"
         raise InputError(message, "rename one of them")
-    version = versioning.of(own_wheel.name, wheel)
-    members = with_version({**members, **additions}, version)
+    return {**members, **additions}
+
+
+def assemble(
+    members: Mapping[str, Member], wheel: Wheel, version: str, record: bytes, folder: Path
+) -> Path:
+    members = with_version(members, version)
     dist_info = dist_info_of(members)
     metadata = members[f"{dist_info}/METADATA"].read()
     members[f"{dist_info}/METADATA"] = Member(_with_requirements(metadata, wheel.requires))
@@ -90,17 +90,8 @@ def with_version(members: Mapping[str, Member], version: str) -> dict[str, Membe
     return renamed
 
 
-def _refuse_native_files(members: Mapping[str, Member]) -> None:
-    native = [
-        name
-        for name, member in members.items()
-        if _BINARY_NAME.search(name) or member.read().startswith(_NATIVE_MAGIC)
-    ]
-    if native:
-        raise BuildError(
-            f"the project's own wheel holds undeclared native files: {', '.join(native)}",
-            "turn its native build off with `build-env:`, or keep stale files out of the package",
-        )
+def _is_native(name: str, member: Member) -> bool:
+    return bool(_BINARY_NAME.search(name)) or member.read().startswith(_NATIVE_MAGIC)
 
 
 def _with_requirements(metadata: bytes, requirements: Sequence[str]) -> bytes:

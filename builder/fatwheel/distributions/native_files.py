@@ -1,6 +1,6 @@
 """Provisions and compiles cells, and gathers the files that each adds to the package."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -80,23 +80,22 @@ def _loader(plan: Plan, cell: Cell) -> Files:
 
 
 def _libraries(bound: BoundCell, linked: Mapping[tuple[str, str], Path]) -> Files:
-    files = {
-        library.path: Member(linked[bound.cell.id, library.name], executable=True)
-        for library in bound.cell.built_libraries
-    }
-    return files | _openmp_runtimes(bound, files)
-
-
-def _openmp_runtimes(bound: BoundCell, files: Files) -> Files:
-    """A copy beside each library that names one. A torch library shares torch's libgomp."""
+    files = {}
     runtimes = bound.toolchain.linker.bundled_libraries if bound.toolchain.linker else ()
+    for library in bound.cell.built_libraries:
+        files[library.path] = file = Member(linked[bound.cell.id, library.name], executable=True)
+        if library.declared.openmp:
+            named = (one for one in runtimes if one.name.encode() in file.read())
+            files |= openmp_runtimes(library.path, named, is_torch=library.kind == "torch")
+    return files
+
+
+def openmp_runtimes(path: str, needed: Iterable[Path], *, is_torch: bool) -> Files:
+    """Copies beside a library, since no tag promises one. One for torch shares its libgomp."""
     return {
-        str(PurePosixPath(library.path).with_name(runtime.name)): Member(runtime, executable=True)
-        for library in bound.cell.built_libraries
-        for runtime in runtimes
-        if library.declared.openmp
-        and not (library.kind == "torch" and runtime.name.startswith("libgomp"))
-        and runtime.name.encode() in files[library.path].read()
+        str(PurePosixPath(path).with_name(runtime.name)): Member(runtime, executable=True)
+        for runtime in needed
+        if not (is_torch and runtime.name.startswith("libgomp"))
     }
 
 
@@ -105,9 +104,7 @@ def _compile_error(bound: BoundCell, failure: "Failure") -> BuildError:
     for translated, original in bound.translations.items():
         output = output.replace(translated, original)
     source = purpose.label if purpose.source else None
-    message = f"{purpose.library} does not link"
-    if source:
-        message = f"{source} does not compile"
+    message = f"{source} does not compile" if source else f"{purpose.library} does not link"
     fix = "`fatwheel check` looks for the cause"
     finding = Finding("build-failed", message, fix, file=source, notes=(output,))
     return BuildError(message, findings=[finding])

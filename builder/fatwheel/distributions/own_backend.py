@@ -5,13 +5,18 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
 from filelock import FileLock
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    HookMissing,
+    UnsupportedOperation,
+)
 
 import fatwheel
 from fatwheel.core import process
@@ -128,8 +133,10 @@ class OwnBackend:
         if self.isolated:
             python = python_with(requires, offline=self._workspace.offline)
         variables = self._variables(kind, python, scratch)
+        sparing = undoing_writes(self._plan.matrix_file.parent, variables)
         try:
-            with self._sparing_the_tree(kind, variables) as variables:
+            # An editable install works through what it writes into the tree.
+            with nullcontext(variables) if kind == "editable" else sparing as variables:
                 run, paths = partial(_run, variables), list(system.backend_path)
                 yield BuildBackendHookCaller(
                     str(self._plan.project), system.backend, paths, run, str(python)
@@ -137,19 +144,15 @@ class OwnBackend:
         except BackendUnavailable as error:
             fix = "list its package in [build-system] requires; with --no-isolation, install it"
             raise BuildError(f"the backend {system.backend} cannot be imported", fix) from error
+        except (HookMissing, UnsupportedOperation) as error:
+            message = f"the backend {system.backend} builds no {kind}"
+            raise BuildError(message, "build a wheel, or change the backend") from error
         except _HookError as error:
             tail = str(error)
             raise_if_disk_is_full(tail, self._plan.project)
             fix = "mend the project; if its own native build ran, turn that off with `build-env:`"
             message = f"{system.backend} could not build the {kind}:\n{tail}"
             raise BuildError(message, fix) from error
-
-    def _sparing_the_tree(
-        self, kind: str, variables: Mapping[str, str]
-    ) -> AbstractContextManager[Mapping[str, str]]:
-        if kind == "editable":  # it works through what it writes there
-            return nullcontext(variables)
-        return undoing_writes(self._plan.matrix_file.parent, variables)
 
     def _variables(self, kind: str, python: Path, scratch: Path) -> Mapping[str, str]:
         # The front end that called fatwheel has left its own backend's path in these.

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +14,13 @@ from fatwheel.check.model import HEADERS
 from fatwheel.check.rules.own_build import cell_findings, failure_finding
 from fatwheel.check.verdicts import leaves_unchecked
 from fatwheel.core.errors import BuildError, UnavailableError
-from fatwheel.core.faults import writing_into
 from fatwheel.core.findings import Finding
 from fatwheel.core.progress import say
 from fatwheel.distributions.archive import Member, dist_info_of, read_wheel
 from fatwheel.distributions.assembly import Versioning, assemble, merged, with_version
 from fatwheel.distributions.contents import PythonPart, read_python_part
 from fatwheel.distributions.native_files import Report
-from fatwheel.distributions.pipeline import deliver
+from fatwheel.distributions.pipeline import deliver, packing
 from fatwheel.distributions.repair import needs_torch, repaired, with_dlls
 from fatwheel.facts.torch import torch_requirement
 from fatwheel.native.build import CellBuild, Outcome
@@ -39,6 +37,7 @@ from fatwheel.sources.bound import BoundCell
 from fatwheel.sources.workspace import Workspace
 
 _ONE_PYTHON = re.compile(r"\.cp(?:ython-)?(\d+t?)-[^/]*\.(?:so|pyd)$")
+_DATA = re.compile(r"^[^/]+-[^/]+\.data/")  # which is named after the version
 # As gcc and as MSVC mangle them. The stable ABI has only C names.
 _TORCH_CXX_SYMBOL = re.compile(r"_Z\w*?(3c10|2at|5torch)|\?.*?@(c10|at|torch)@@")
 
@@ -79,14 +78,9 @@ def build_own_wheels(
             with report.recording_errors([cell]):
                 parts.append(_part(workspace, tree, cell, isolated))
         if len(parts) == (1 if wheel.is_pure else len(wheel.cells)):
-            with (
-                report.recording_errors(wheel.cells),
-                writing_into(workspace.folder),
-                tempfile.TemporaryDirectory(prefix="wheel-", dir=workspace.folder) as scratch,
-            ):
-                file = _finished(workspace, wheel, parts, Path(scratch), versioning)
-                _refuse_twin(output / file.name, report)
-                deliver(workspace, wheel, file, output, report)
+            with packing(workspace, wheel, report) as scratch:
+                file = _finished(workspace, wheel, parts, scratch, versioning)
+                deliver(workspace, file, output, report)
     return report
 
 
@@ -204,35 +198,23 @@ def _finished(
     source = revision(plan.project)
     if source and any(part.reads_untracked for part in parts):
         source = Revision(source.commit, dirty=True)
-    record = json.loads(
-        build_record(plan, wheel, {p.bound.cell.id: p.bound for p in parts}, source)
-    )
+    version = versioning.of(first.name, wheel)
+    data = f"{dist_info_of(members).partition('-')[0]}-{version}.data/"
+    bound = {part.bound.cell.id: part.bound for part in parts}
+    record = json.loads(build_record(plan, wheel, bound, source))
     for row in record["cells"]:
         held = (one for p in parts if p.bound.cell.id == row["id"] for one in p.binaries)
         row["libraries"] = [
-            {"name": one.name, "path": one.path, "archs": one.device.targets}
+            {"name": one.name, "path": _DATA.sub(data, one.path), "archs": one.device.targets}
             for one in held
             if one.system
         ]
     record["cells"][0]["libraries"] += [
-        {"name": Path(path).name, "path": path, "archs": []}
+        {"name": Path(path).name, "path": _DATA.sub(data, path), "archs": []}
         for path in sorted(members.keys() - built)
         if path.lower().endswith(".dll")
     ]
-    text, dist_info = json.dumps(record, indent=2) + "\n", dist_info_of(members)
-    metadata = {name: one for name, one in members.items() if name.startswith(f"{dist_info}/")}
-    rest = {name: one for name, one in members.items() if name not in metadata}
-    version = versioning.of(first.name, wheel)
-    text = text.replace(
-        f'"{dist_info.removesuffix(".dist-info")}.data/', f'"{_stem(first, version)}.data/'
-    )
-    return assemble(
-        PythonPart(first.name, metadata, source), wheel, rest, text.encode(), folder, versioning
-    )
-
-
-def _stem(part: _Part, version: str) -> str:
-    return f"{dist_info_of(part.members).partition('-')[0]}-{version}"
+    return assemble(members, wheel, version, f"{json.dumps(record, indent=2)}\n".encode(), folder)
 
 
 def _combined(parts: Sequence[_Part]) -> dict[str, Member]:
@@ -248,10 +230,3 @@ def _combined(parts: Sequence[_Part]) -> dict[str, Member]:
 def _is_tied_to_torch(part: _Part) -> bool:
     names = (used.name for one in part.binaries if needs_torch(one) for used in one.imports)
     return bool(part.bound.cell.torch) and any(map(_TORCH_CXX_SYMBOL.match, names))
-
-
-def _refuse_twin(file: Path, report: Report) -> None:
-    if file in report.files:
-        message = f"two cells give {file.name}"
-        fix = "drop the `python` axis: this wheel does not depend on the Python version"
-        raise BuildError(message, findings=[Finding("name-collision", message, fix)])

@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from email import message_from_bytes
 from pathlib import Path
@@ -20,7 +21,7 @@ from fatwheel.core.progress import say
 from fatwheel.core.storage import remove_partials, replacing
 from fatwheel.core.versions import NIGHTLY
 from fatwheel.distributions.archive import dist_info_of
-from fatwheel.distributions.assembly import Versioning, assemble, merged
+from fatwheel.distributions.assembly import Versioning, assemble, merged, with_additions
 from fatwheel.distributions.contents import PythonPart, check_packages, source_revision
 from fatwheel.distributions.native_files import Report, build_cells
 from fatwheel.facts.torch import torch_requirement
@@ -42,17 +43,13 @@ def build_wheels(
     for wheel in (wheel for wheel in wheels if all(cell.id in built for cell in wheel.cells)):
         source = source_revision(workspace, wheel.cells, own_wheel.source)
         record = build_record(plan, wheel, report.bound, source)
-        with (
-            report.recording_errors(wheel.cells),
-            writing_into(workspace.folder),
-            tempfile.TemporaryDirectory(prefix="wheel-", dir=workspace.folder) as scratch,
-        ):
+        with packing(workspace, wheel, report) as scratch:
             by_cell = {cell.id: built[cell.id] for cell in wheel.cells}
             # Pure cells differ only in their loaders, of which any serves.
             files = by_cell.popitem()[1] if wheel.is_pure else merged(by_cell, "change `filename:`")
-            pinned = _with_its_nightly(wheel, report)
-            file = assemble(own_wheel, pinned, files, record, Path(scratch), versioning)
-            deliver(workspace, wheel, file, output, report)
+            members, pinned = with_additions(own_wheel, files), _with_its_nightly(wheel, report)
+            file = assemble(members, pinned, versioning.of(own_wheel.name, wheel), record, scratch)
+            deliver(workspace, file, output, report)
     return report
 
 
@@ -74,18 +71,32 @@ def _suits_its_python(wheel: Wheel, own_wheel: PythonPart, report: Report) -> bo
     return not conflict
 
 
-def deliver(workspace: Workspace, wheel: Wheel, file: Path, output: Path, report: Report) -> None:
+@contextmanager
+def packing(workspace: Workspace, wheel: Wheel, report: Report) -> Iterator[Path]:
+    """A folder to make one wheel in. What goes wrong there is that wheel's fault alone."""
+    with (
+        report.recording_errors(wheel.cells),
+        writing_into(workspace.folder),
+        tempfile.TemporaryDirectory(prefix="wheel-", dir=workspace.folder) as scratch,
+    ):
+        yield Path(scratch)
+
+
+def deliver(workspace: Workspace, file: Path, output: Path, report: Report) -> None:
     """Audit a finished wheel. Only a sound one reaches the output folder."""
-    with report.recording_errors(wheel.cells):
-        audit = audit_built(file, workspace.plan, offline=workspace.toolchains.store.offline)
-        if has_errors(audit.findings):
-            raise BuildError(f"{file.name} fails its audit", findings=audit.findings)
-        report.findings += audit.findings
-        remove_partials(output / file.name)
-        with writing_into(output), replacing(output / file.name) as partial:
-            shutil.copyfile(file, partial)
-        report.files.append(output / file.name)
-        say(_sizes(audit))
+    if output / file.name in report.files:  # the plan cannot know the tag of a project's own build
+        message = f"two cells give {file.name}"
+        fix = "drop the `python` axis: this wheel does not depend on the Python version"
+        raise BuildError(message, findings=[Finding("name-collision", message, fix)])
+    audit = audit_built(file, workspace.plan, offline=workspace.toolchains.store.offline)
+    if has_errors(audit.findings):
+        raise BuildError(f"{file.name} fails its audit", findings=audit.findings)
+    report.findings += audit.findings
+    remove_partials(output / file.name)
+    with writing_into(output), replacing(output / file.name) as partial:
+        shutil.copyfile(file, partial)
+    report.files.append(output / file.name)
+    say(_sizes(audit))
 
 
 def _sizes(audit: Audit) -> str:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from fatwheel.audit.binary import Binary
@@ -12,6 +12,7 @@ from fatwheel.core import process
 from fatwheel.core.errors import BuildError
 from fatwheel.core.storage import build_time
 from fatwheel.distributions.archive import Member, dist_info_of, read_wheel, write_wheel
+from fatwheel.distributions.native_files import openmp_runtimes
 from fatwheel.facts.runtimes import TORCH, backend_of_library, provider_of
 from fatwheel.native.environment import Environment
 from fatwheel.provision.host import run
@@ -28,9 +29,12 @@ def repaired(
     scratch: Path,
 ) -> dict[str, Member]:
     """Only for ELF files. The audit warns of what a dylib still names."""
-    found = dict(members)
+    found, inside = dict(members), _by_name(binaries)
+    linkers = filter(None, (environment.toolchain.linker, environment.host.linker))
+    absent = [file for one in linkers for file in one.bundled_libraries if file.name not in inside]
     for binary in binaries if environment.cell.platform.has_manylinux else ():
-        runtimes = dict(_openmp_runtimes(binary, binaries, environment))
+        needed = (file for file in absent if file.name in binary.needed)
+        runtimes = openmp_runtimes(binary.path, needed, is_torch=needs_torch(binary))
         found |= runtimes
         paths = _search_paths(binary, binaries, bool(runtimes))
         if binary.system and paths != binary.search_paths:
@@ -80,22 +84,6 @@ def with_dlls(
 
 def needs_torch(binary: Binary) -> bool:
     return TORCH in map(provider_of, binary.needed)
-
-
-def _openmp_runtimes(
-    binary: Binary, binaries: Sequence[Binary], environment: Environment
-) -> Iterator[tuple[str, Member]]:
-    """No tag promises one. A torch library shares torch's libgomp."""
-    linkers = (environment.toolchain.linker, environment.host.linker)
-    for runtime in {file for linker in linkers if linker for file in linker.bundled_libraries}:
-        is_torchs = needs_torch(binary) and runtime.name.startswith("libgomp")
-        if (
-            runtime.name in binary.needed
-            and runtime.name not in _by_name(binaries)
-            and not is_torchs
-        ):
-            path = posixpath.join(posixpath.dirname(binary.path), runtime.name)
-            yield path, Member(runtime, executable=True)
 
 
 def _search_paths(binary: Binary, binaries: Sequence[Binary], has_runtime: bool) -> list[str]:

@@ -118,8 +118,8 @@ def _matrix_at_top(plan: Plan) -> bytes:
     lines = decode_text(content).splitlines(keepends=True)
     index = plan.matrix.project.place.line - 1
     value = r"""(?:"[^"]*"|'[^']*'|[^#,}\r\n]*[^#,}\s])"""
-    pattern = rf"""(["']?\bproject["']?\s*:\s*){value}"""
-    lines[index] = re.sub(pattern, r'\1"."', lines[index], count=1)
+    pattern = rf"""(["']?\bproject["']?\s*:(?:\s|#.*)*+){value}"""
+    lines[index:] = [re.sub(pattern, r'\1"."', "".join(lines[index:]), count=1)]
     return "".join(lines).encode()
 
 

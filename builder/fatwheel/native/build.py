@@ -25,11 +25,11 @@ from fatwheel.core.progress import say
 from fatwheel.core.storage import fingerprint, read_memo, write_if_changed, write_memo
 from fatwheel.native import wrapper
 from fatwheel.native.commands import Command, read_commands, read_translations
-from fatwheel.native.copy import Copy, Tree
+from fatwheel.native.copy import Copy, Tree, copy_files
 from fatwheel.native.environment import Environment, cell_environment
 from fatwheel.native.sdk import is_cross
 from fatwheel.plan.model import Cell
-from fatwheel.project.pyproject import build_system, read_pyproject
+from fatwheel.project.pyproject import MESON, SCIKIT_BUILD, build_system, read_pyproject
 from fatwheel.sources.workspace import Workspace
 
 _SECONDS_BETWEEN_REPORTS = 10
@@ -37,7 +37,6 @@ _SECONDS_BETWEEN_REPORTS = 10
 _VOLATILE = re.compile(
     r"_|OLDPWD|PWD|SHLVL|MAX_JOBS|CMAKE_BUILD_PARALLEL_LEVEL|PYTEST_CURRENT_TEST"
 )
-_SCIKIT_BUILD, _MESON = "scikit_build_core.build", "mesonpy"
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ class CellBuild:
             return None
         outcome = Outcome(environment, copy, read)
         if changed := [name for name, now in copy.tree.digests.items() if digests.get(name) != now]:
-            copy.update(changed)
+            copy_files(copy.tree.root, changed, copy.root)
             self._remember(outcome)
         return outcome
 
@@ -297,9 +296,9 @@ class CellBuild:
         settings = {name: list(values) for name, values in given.items()}
         declared = read_pyproject(copy.project).get("tool", {}).get("scikit-build", {})
         has_folder = "build-dir" in declared or any("build-dir" in name for name in given)
-        if backend in (_SCIKIT_BUILD, _MESON) and not has_folder:
+        if backend in (SCIKIT_BUILD, MESON) and not has_folder:
             settings["build-dir"] = [str(copy.folder / "build")]
-        if backend == _MESON and is_cross(self._cell):
+        if backend == MESON and is_cross(self._cell):
             file = _meson_cross_file(copy.folder, environment)
             settings.setdefault("setup-args", []).append(f"--cross-file={file}")
         return {

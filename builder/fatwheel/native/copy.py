@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -92,14 +92,9 @@ class Tree:
         """Nobody can see a build ask whether a file exists, so every name counts."""
         return [name for name in self.digests if self.root / name not in self._own_files]
 
-    @cached_property
-    def submodules(self) -> list[str]:
-        rows = (git(self.root, "ls-files", "--stage", "-z") or "").split("\0")
-        return [row.partition("\t")[2] for row in rows if row.startswith("160000 ")]
-
     @property
     def empty_submodules(self) -> list[str]:
-        return [name for name in self.submodules if not any((self.root / name).glob("*"))]
+        return [name for name in _submodules(self.root) if not any((self.root / name).glob("*"))]
 
     def state(self, read: Iterable[str]) -> list[str | None]:
         return [self._history if name == HISTORY else self.digests.get(name) for name in read]
@@ -126,36 +121,16 @@ class Copy:
         return self.root / self.tree.project.relative_to(self.tree.root)
 
     def make(self) -> None:
-        """With the history, which gives a project its version."""
         self.remove()
         names = self.tree.digests
-        for folder in sorted({Path(), *(up for name in names for up in Path(name).parents)}):
-            if (self.tree.root / folder / ".git").exists():
-                _clone(self.tree.root / folder, self.root / folder)
-            (self.root / folder).mkdir(parents=True, exist_ok=True)
-        for name in self.tree.submodules:
-            (self.root / name).mkdir(parents=True, exist_ok=True)
+        copy_repository(self.tree.root, names, self.root, "--shared")
         (self.root.parent / ".gitignore").touch()  # or a backend would find the build folder's
-        self.update(names)
         if (self.root / HISTORY).is_file():
             git(self.root, "update-index", "-q", "--refresh")
         (self.folder / "canary").write_bytes(b"read me")
         for file in (self.folder / "canary", *map(self.root.joinpath, [*names, HISTORY])):
             if file.is_file() and not file.is_symlink():
                 os.utime(file, ns=(0, file.stat().st_mtime_ns))
-
-    def update(self, names: Iterable[str]) -> None:
-        for name in names:
-            original, copy = self.tree.root / name, self.root / name
-            copy.unlink(missing_ok=True)
-            if not original.is_symlink():
-                shutil.copy2(original, copy)
-                continue
-            # No link may lead a build back into the user's tree.
-            target = Path(os.path.realpath(original))
-            if target.is_relative_to(self.tree.root):
-                target = Path(os.path.relpath(target, original.parent))
-            copy.symlink_to(target)
 
     def files_read(self) -> list[str]:
         """By their access times, which any program leaves. With none kept, that is all of them."""
@@ -204,11 +179,41 @@ def _is_never_packed(folder: Path) -> bool:
     return is_a_tools or folder.name in _NEVER_PACKED
 
 
-def _clone(original: Path, copy: Path) -> None:
-    """It shares the objects, and takes no setting, so no credential."""
+def copy_repository(root: Path, names: Collection[str], copy: Path, *git_options: str) -> None:
+    """With its history and its submodules', which give a version and a build record."""
+    for folder in sorted({Path(), *(up for name in names for up in Path(name).parents)}):
+        if (root / folder / ".git").exists():
+            _clone(root / folder, copy / folder, *git_options)
+        (copy / folder).mkdir(parents=True, exist_ok=True)
+    for name in _submodules(root):  # git takes a missing one for a change
+        (copy / name).mkdir(parents=True, exist_ok=True)
+    copy_files(root, names, copy)
+
+
+def copy_files(root: Path, names: Iterable[str], folder: Path) -> None:
+    for name in names:
+        original, copy = root / name, folder / name
+        copy.unlink(missing_ok=True)
+        if not original.is_symlink():
+            shutil.copy2(original, copy)
+            continue
+        # No link may lead a build back into the user's tree.
+        target = Path(os.path.realpath(original))
+        if target.is_relative_to(root):
+            target = Path(os.path.relpath(target, original.parent))
+        copy.symlink_to(target)
+
+
+def _submodules(root: Path) -> list[str]:
+    rows = (git(root, "ls-files", "--stage", "-z") or "").split("\0")
+    return [row.partition("\t")[2] for row in rows if row.startswith("160000 ")]
+
+
+def _clone(original: Path, copy: Path, *options: str) -> None:
+    """It takes no setting, so no credential."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     variables = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    options = ["--quiet", "--shared", "--no-checkout", "--template=", "--config=core.trustctime=no"]
+    options += ("--quiet", "--no-checkout", "--template=", "--config=core.trustctime=no")
     done = process.run(["git", "clone", *options, "--", original, copy], env=variables)
     if done.status:
         message = f"git cannot copy the history of {original}: {done.tail(3)}"

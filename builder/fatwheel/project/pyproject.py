@@ -1,5 +1,6 @@
 """What pyproject.toml says about the project's own build backend."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from fatwheel.core.errors import InputError
 
 WRAPPER = "fatwheel.backend"
 PYTHON_PART_ONLY = "FATWHEEL_PYTHON_PART_ONLY"  # set for the backend; a setup.py may test it
+SCIKIT_BUILD, MESON = "scikit_build_core.build", "mesonpy"
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 
 
@@ -18,8 +20,11 @@ class BuildSystem:
     backend: str
     requires: tuple[str, ...]
     backend_path: tuple[str, ...]
-    has_static_version: bool
     is_wrapped: bool  # front ends call fatwheel's backend, which calls this one
+
+    @property
+    def requires_torch(self) -> bool:
+        return any(re.match(r"torch\b(?![-_])", text) for text in self.requires)
 
 
 def read_pyproject(project: Path) -> dict[str, Any]:
@@ -36,19 +41,29 @@ def build_system(project: Path) -> BuildSystem:
         fix = "add one, or point `project:` in the matrix at its folder"
         raise InputError(f"{project} has no pyproject.toml, so there is no wheel to build", fix)
     document = read_pyproject(project)
-    table = document.get("build-system", {"requires": ["setuptools"]})
-    requires = table.get("requires", [])
-    is_wrapped = table.get("build-backend") == WRAPPER
-    if is_wrapped:
-        table = document.get("tool", {}).get("fatwheel", {})
-    backend = table.get("build-backend", _LEGACY_BACKEND)
-    if not isinstance(requires, list) or not all(isinstance(v, str) for v in [backend, *requires]):
-        fix = "make `requires` a list of strings and `build-backend` a string"
+    outer = document.get("build-system", {"requires": ["setuptools"]})
+    is_wrapped = isinstance(outer, dict) and outer.get("build-backend") == WRAPPER
+    table = document.get("tool", {}).get("fatwheel", {}) if is_wrapped else outer
+    if not (isinstance(table, dict) and _is_well_formed(table, outer.get("requires", []))):
+        fix = (
+            "make `build-backend` a string, `requires` a list of strings,"
+            " and `backend-path` a list of folders inside the project"
+        )
         raise InputError(f"[build-system] in {project / 'pyproject.toml'} is malformed", fix)
+    requires = outer.get("requires", [])
     return BuildSystem(
-        backend=backend,
+        backend=table.get("build-backend", _LEGACY_BACKEND),
         requires=tuple(item for item in requires if not re.match(r"(?i)fatwheel(?![\w.-])", item)),
         backend_path=tuple(table.get("backend-path", ())),
-        has_static_version="version" in document.get("project", {}),
         is_wrapped=is_wrapped,
+    )
+
+
+def _is_well_formed(table: dict[str, Any], requires: object) -> bool:
+    folders = table.get("backend-path", [])
+    return (
+        isinstance(requires, list)
+        and isinstance(folders, list)
+        and all(isinstance(v, str) for v in [table.get("build-backend", ""), *requires, *folders])
+        and not any(re.match(r"(\.\.|\w:)?([/\\]|$)", os.path.normpath(one)) for one in folders)
     )

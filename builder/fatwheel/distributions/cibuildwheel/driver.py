@@ -38,13 +38,13 @@ def build_with_cibuildwheel(
         report = own.wheels(pure, output, dev_release)
     for wheel in (wheel for wheel in wheels if not wheel.is_pure):
         cell = wheel.cells[0]
-        with report.recording_errors([cell]), tempfile.TemporaryDirectory() as scratch:
+        with report.recording_errors(wheel.cells), tempfile.TemporaryDirectory() as scratch:
             variables = _prerequisites(cell, offline=workspace.offline)
             part = None if cell.own_build else own.wheel
             stage = Path(scratch, "stage")
             write_stage(plan, cell, stage, dev_release, workspace.jobs, part)
             file = _run_cibuildwheel(stage, identifier(plan, cell), variables)
-            deliver(workspace, wheel, file, output, report)
+            deliver(workspace, file, output, report)
     return report
 
 

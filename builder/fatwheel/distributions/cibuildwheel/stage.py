@@ -9,7 +9,6 @@ source/           what git would commit, and what else the native build reads
 import importlib.metadata
 import re
 import shlex
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,10 +22,11 @@ from fatwheel.distributions.archive import Member, write_wheel
 from fatwheel.distributions.contents import PythonPart, native_files
 from fatwheel.distributions.own_backend import OwnBackend
 from fatwheel.distributions.vendoring import toolkit_files
-from fatwheel.native.copy import Tree
+from fatwheel.native.copy import Tree, copy_repository
 from fatwheel.plan.model import Cell, Plan
+from fatwheel.plan.own_build import filled
 from fatwheel.plan.release import OLDEST_PYTHON, bad_setting, repository_of
-from fatwheel.project.tree import git, project_files
+from fatwheel.project.tree import project_files
 from fatwheel.smoke.runtime import stage_without_gpu
 from fatwheel.sources.workspace import Workspace
 
@@ -64,7 +64,7 @@ def write_stage(
     workspace = Workspace(plan)
     if not cell.own_build:
         own_wheel = own_wheel or OwnBackend(workspace).wheel
-    _copy_repository(root, _source_files(workspace, cell, root), folder.resolve() / _SOURCE)
+    copy_repository(root, _source_files(workspace, cell, root), folder.resolve() / _SOURCE)
     if own_wheel:
         (folder / OWN_WHEEL_FOLDER).mkdir()
         write_wheel(folder / OWN_WHEEL_FOLDER / own_wheel.name, own_wheel.members)
@@ -79,25 +79,6 @@ def _source_files(workspace: Workspace, cell: Cell, root: Path) -> list[str]:
     present = (file for file in [plan.matrix_file, plan.lock_file, *named] if file.is_file())
     names = Tree(plan).digests if cell.own_build else project_files(root)
     return sorted({*names, *(str(file.relative_to(root)) for file in present)})
-
-
-def _copy_repository(root: Path, names: list[str], copy: Path) -> None:
-    """With its history and its submodules', which the build record comes from."""
-    for folder in sorted({parent for name in names for parent in Path(name).parents}):
-        if (root / folder / ".git").exists():
-            git(
-                root,
-                "clone",
-                "--quiet",
-                "--no-checkout",
-                "--",
-                str(root / folder),
-                str(copy / folder),
-            )
-            git(copy / folder, "read-tree", "HEAD")
-        (copy / folder).mkdir(parents=True, exist_ok=True)
-    for name in names:
-        shutil.copy2(root / name, copy / name, follow_symlinks=False)
 
 
 def _write_toolkit(file: Path) -> None:
@@ -149,7 +130,7 @@ def _image(plan: Plan, cell: Cell) -> dict[str, str]:
     if not cell.platform.builds_in_container:
         return {}
     image = cell.target.image or _usual_image(plan, cell)
-    return {f"manylinux-{cell.platform.cpu}-image": image.replace("{version}", cell.version or "")}
+    return {f"manylinux-{cell.platform.cpu}-image": filled(image, cell)}
 
 
 def _usual_image(plan: Plan, cell: Cell) -> str:
