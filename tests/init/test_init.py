@@ -124,3 +124,9 @@ def test_bad_input_changes_nothing(project, files, words, said):
         if f.is_file()
     }
     assert {name: file.read_text() for name, file in found.items()} == files
+
+
+def test_half_of_a_targets_name_is_no_target(project):
+    setup = 'flag = "arch=compute_8,code=sm_8" + minor\nExtension("ops", ["k.cu"])'
+    project.write({"setup.py": setup, "k.cu": ""}).run("init", *AS_TEXT, expect=0)
+    assert project.plan().cells[0].archs == ("sm_80", "sm_90")

@@ -3,23 +3,23 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from fatwheel.backends import BACKENDS, CPU, SOURCE_LANGUAGES, arch_named
-from fatwheel.core.credentials import MASK, holds_credentials, masked
+from fatwheel.backends import BACKENDS, CPU, SOURCE_LANGUAGES
+from fatwheel.core.credentials import MASK, holds_credentials
 from fatwheel.core.errors import InputError
 from fatwheel.facts.gate import matches
 from fatwheel.facts.tables import load_table
 from fatwheel.init.hints import Extension, Hints, read_database
-from fatwheel.init.own_build import OwnDraft, choose_torch, draft_own_build, has_arch, usual_version
+from fatwheel.init.own_build import choose_archs, choose_torch, draft_own_build, usual_version
 from fatwheel.init.recorded import differences, recorded_libraries
-from fatwheel.init.rendering import Draft, DraftGroup, DraftLibrary, render
+from fatwheel.init.rendering import Block, Draft, DraftGroup, DraftLibrary, render
 from fatwheel.init.setup_py import read_setup_py
 from fatwheel.init.sources import Needs, SourceReader, components_for, packages_for
 from fatwheel.init.switches import BuildFiles
-from fatwheel.init.trial import Trial, plan_of
+from fatwheel.init.trial import Trial
 from fatwheel.init.workflows import Workflows
+from fatwheel.plan.planner import load_plan
 from fatwheel.project.tree import repository_root
 
 _ENTRY_POINT = re.compile(r"(?:PYBIND11_MODULE|NB_MODULE)\s*\(\s*(\w+)|\bPyInit_(\w+)", re.ASCII)
@@ -40,28 +40,29 @@ def draft_text(
     files = BuildFiles(project, workflows.text)
     if database or not files.tool or (as_libraries and not may_run):
         draft = _from_text(files, workflows, database)
-        return render(draft, project), draft.doubts
-    own = draft_own_build(files, workflows)
-    if may_run:
-        Trial(own, files, workflows, file, offline, jobs).run()
-    if not as_libraries:
-        return masked(own.render()), list(dict.fromkeys(own.doubts))
-    draft = _from_recording(own, files, workflows)
-    try:
-        draft.doubts += differences(plan_of(render(draft, project), file), own.blocks)
-    except InputError:
-        draft.doubts.append("It has faults, so it was not compared with the project's build.")
+    else:
+        draft = draft_own_build(files, workflows)
+        if may_run:
+            Trial(draft, files, workflows, file, offline, jobs).run()
+        if as_libraries:
+            draft = _from_recording(draft, files, workflows, file)
     return render(draft, project), list(dict.fromkeys(draft.doubts))
 
 
-def _from_recording(own: OwnDraft, files: BuildFiles, workflows: Workflows) -> Draft:
-    if not (libraries := recorded_libraries(own.blocks, own.doubts)):
+def _from_recording(own: Draft, files: BuildFiles, workflows: Workflows, file: Path) -> Draft:
+    if libraries := recorded_libraries(own.blocks, own.doubts):
+        blocks = {one.backend: Block(one.backend, one.version, one.archs) for one in own.blocks}
+        variables = _off_switches(files, own.doubts)
+        draft = Draft(own.torch, variables, list(blocks.values()), own.doubts, libraries)
+    else:
         draft = _from_text(files, workflows, None)
-        return replace(draft, doubts=[*own.doubts, *draft.doubts])
-    toolkits = {block.backend.name: block.version for block in own.blocks}
-    archs = {block.backend.name: block.archs for block in own.blocks}
-    variables = _off_switches(files, own.doubts)
-    return Draft(toolkits, archs, own.torch, libraries, variables, own.doubts)
+        draft.doubts[:0] = own.doubts
+    try:
+        plan = load_plan(file, render(draft, files.project).encode())
+        draft.doubts += differences(plan, own.blocks)
+    except InputError:
+        draft.doubts.append("It has faults, so it was not compared with the project's build.")
+    return draft
 
 
 def _off_switches(files: BuildFiles, doubts: list[str]) -> dict[str, str]:
@@ -96,13 +97,13 @@ def _from_text(build: BuildFiles, workflows: Workflows, database: Path | None) -
         hints.doubts.append(f"An address in the flags holds a secret, which is written as {MASK}.")
     is_torch = any(library.kind == "torch" for library in libraries)
     torch = choose_torch(workflows, hints.doubts) if is_torch else None
-    toolkits = {name: usual_version(BACKENDS[name], torch) for name in backends if name != CPU.name}
-    if torch or toolkits:
+    blocks = [Block(BACKENDS[name]) for name in backends]
+    if torch or backends != [CPU.name]:
         hints.doubts.append("The versions are a starting point: list those that you ship for.")
-    archs = _choose_archs(toolkits, hints.archs, hints.doubts)
-    variables = _off_switches(build, hints.doubts)
-    versions = {name: toolkits.get(name) for name in backends}
-    return Draft(versions, archs, torch, libraries, variables, list(dict.fromkeys(hints.doubts)))
+    for block in (one for one in blocks if one.backend != CPU):
+        block.version = usual_version(block.backend, torch)
+        block.archs = choose_archs(block.backend, block.version, hints.archs, hints.doubts)
+    return Draft(torch, _off_switches(build, hints.doubts), blocks, hints.doubts, libraries)
 
 
 def _with_database(from_setup: Hints, hints: Hints) -> Hints:
@@ -229,19 +230,3 @@ def _groups(
         found = [name for backend in gpus for name in components_for(need.headers, backend)]
         group.uses = sorted({*group.uses, *found})
     return list(groups.values())
-
-
-def _choose_archs(
-    toolkits: Mapping[str, str], named: Sequence[str], doubts: list[str]
-) -> dict[str, list[str]]:
-    archs = {}
-    for backend, version in toolkits.items():
-        facts = BACKENDS[backend]
-        ours = [arch for arch in map(arch_named, dict.fromkeys(named)) if arch.backend == backend]
-        kept = [a.name for a in ours if has_arch(facts, version, a.name)]
-        if dropped := [arch.name for arch in ours if arch.name not in kept]:
-            doubts.append(f"{facts.title} {version} has no {', '.join(dropped)}: left out.")
-        if not kept:
-            doubts.append(f"No {facts.title} target is named in the project, so these are a guess.")
-        archs[backend] = kept or load_table("drafting")["archs"][backend]
-    return archs

@@ -1,72 +1,45 @@
 """Drafts `native: project`: cells for the project's own build, and nothing about its files."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fatwheel.backends import BACKENDS, CPU, HEADER_LANGUAGES, SOURCE_LANGUAGES, Backend, arch_named
+from fatwheel.backends import (
+    BACKENDS,
+    CPU,
+    HEADER_LANGUAGES,
+    SOURCE_LANGUAGES,
+    Backend,
+    arch_named,
+    read_archs,
+)
 from fatwheel.core.versions import satisfies, series, version_key
 from fatwheel.facts.tables import load_table
 from fatwheel.facts.torch import torch_pairs
-from fatwheel.init.rendering import header_lines, list_lines, scalar
+from fatwheel.init.rendering import Block, Draft
 from fatwheel.init.sources import components_for
 from fatwheel.init.switches import BuildFiles, Switches
 from fatwheel.init.workflows import Workflows
-from fatwheel.native.build import Outcome
 from fatwheel.provision.torch import installed_torch
 from fatwheel.sources.text import Files
 
 
-@dataclass
-class Block:
-    """One cell."""
-
-    backend: Backend
-    version: str | None
-    archs: list[str]
-    uses: list[str]
-    switches: Switches
-    pure: bool = False
-    sees_gpu: bool = False
-    outcome: Outcome | None = field(default=None, compare=False)  # if its build was tried
-
-
-@dataclass
-class OwnDraft:
-    torch: str | None
-    variables: dict[str, str]
-    blocks: list[Block]
-    doubts: list[str]
-    requires: list[str] = field(default_factory=list)
-
-    def render(self) -> str:
-        lines = [*header_lines(self.doubts), "native: project"]
-        lines += list_lines("torch", [self.torch] if self.torch else [], 0)
-        lines += list_lines("build-requires", self.requires, 0)
-        lines += [*_mapping("build-env", self.variables, 0), "targets:"]
-        for backend in dict.fromkeys(block.backend for block in self.blocks):
-            lines.append(f"  {backend}:")
-            lines += _target_lines([one for one in self.blocks if one.backend == backend])
-        return "\n".join(lines) + "\n"
-
-
-def draft_own_build(files: BuildFiles, workflows: Workflows) -> OwnDraft:
+def draft_own_build(files: BuildFiles, workflows: Workflows) -> Draft:
     """From the project's text alone."""
     doubts: list[str] = []
     torch = choose_torch(workflows, doubts) if files.uses_torch else None
-    blocks = [Block(CPU, None, [], [], files.of(CPU))]
+    blocks = [Block(CPU, switches=files.of(CPU))]
     if not files.has_cpu_build:
         skipping = files.without_native_code()
-        blocks = [Block(CPU, None, [], [], Switches(skipping), pure=True)] * bool(skipping)
+        blocks = [Block(CPU, switches=Switches(skipping), pure=True)] * bool(skipping)
     headers = _headers(files)
     for backend in (one for one in BACKENDS.values() if one.has_sdk):
         if files.supports(backend) or (torch and workflows.toolkits(backend)):
             uses = sorted({*components_for(headers, backend.name), *_linked(files, backend)})
             for version in _choose_versions(backend, torch, workflows, doubts):
-                archs = _choose_archs(backend, version, workflows, doubts)
+                archs = choose_archs(backend, version, workflows.archs(backend, version), doubts)
                 blocks.append(Block(backend, version, archs, list(uses), files.of(backend)))
-    return OwnDraft(torch, files.for_every_cell(), blocks, doubts)
+    return Draft(torch, files.for_every_cell(), blocks, doubts)
 
 
 def choose_torch(workflows: Workflows, doubts: list[str]) -> str:
@@ -104,13 +77,17 @@ def usual_version(backend: Backend, torch: str | None) -> str:
     return usual if not paired or usual in paired else paired[-1]
 
 
-def _choose_archs(
-    backend: Backend, version: str, workflows: Workflows, doubts: list[str]
+def choose_archs(
+    backend: Backend, version: str, named: Sequence[str], doubts: list[str]
 ) -> list[str]:
-    named = [name for name in workflows.archs(backend, version) if has_arch(backend, version, name)]
-    if not named:
-        doubts.append(f"No workflow names a {backend.title} target: list those that you ship for.")
-    return named or list(load_table("drafting")["archs"].get(backend.name, ()))
+    archs = (arch for spelling in dict.fromkeys(named) for arch in read_archs(spelling))
+    ours = [arch.name for arch in archs if arch.backend == backend.name]
+    kept = [name for name in ours if has_arch(backend, version, name)]
+    if dropped := [name for name in ours if name not in kept]:
+        doubts.append(f"{backend.title} {version} has no {', '.join(dropped)}: left out.")
+    if not kept:
+        doubts.append(f"The {backend.title} targets are a guess: list those that you ship for.")
+    return kept or list(load_table("drafting")["archs"].get(backend.name, ()))
 
 
 def has_arch(backend: Backend, version: str | None, name: str) -> bool:
@@ -136,38 +113,3 @@ def _linked(files: BuildFiles, backend: Backend) -> Iterator[str]:
         names.update(re.findall(r"\w+", listed.lower()))
     names |= {"driver"} if "cuda_driver" in names else set()
     return (name for name in backend.components if name in names and name != "rccl")
-
-
-def _target_lines(blocks: list[Block]) -> Iterator[str]:
-    """Versions that are built alike share a block."""
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for block in blocks:
-        alike.setdefault(tuple(_block_lines(block)), []).extend(filter(None, [block.version]))
-    for rest, versions in alike.items():
-        first = "platforms: [linux-x86_64]  # also linux-aarch64, macos-arm64, windows-x86_64"
-        lines = [*(list_lines("versions", versions, 0) or [first]), *rest]
-        marks = ["- ", *["  "] * len(lines)] if len(alike) > 1 else [""] * len(lines)
-        yield from (f"    {mark}{line}" for mark, line in zip(marks, lines, strict=False))
-
-
-def _block_lines(block: Block) -> Iterator[str]:
-    switches = block.switches
-    yield from [*list_lines("archs", block.archs, 0), *list_lines("uses", block.uses, 0)]
-    yield from ["pure: true"] * block.pure + ["gpu-visible: true"] * block.sees_gpu
-    yield from _mapping("build-env", switches.variables, 0)
-    yield from ["config-settings:"] * bool(switches.settings)
-    for name, values in switches.settings.items():
-        yield from (
-            list_lines(name, values, 2) if values[1:] else [f"  {name}: {_quoted(values[0])}"]
-        )
-    yield from list_lines("before-build", switches.before, 0)
-
-
-def _mapping(key: str, values: dict[str, str], indent: int) -> list[str]:
-    entries = ", ".join(f"{name}: {_quoted(value)}" for name, value in values.items())
-    return [f"{' ' * indent}{key}: {{{entries}}}"] * bool(values)
-
-
-def _quoted(text: str) -> str:
-    """Other readers of YAML would take ON and TRUE for booleans."""
-    return f'"{text}"' if scalar(text) == text else scalar(text)

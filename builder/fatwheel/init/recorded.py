@@ -11,8 +11,7 @@ from fatwheel.check.rules.own_build import shown
 from fatwheel.compilers import GCC
 from fatwheel.compilers.options import Define, Include, LinkLibrary, parse_options, understood
 from fatwheel.init.hints import Hints, Options, flags_key, sort_options
-from fatwheel.init.own_build import Block
-from fatwheel.init.rendering import DraftGroup, DraftLibrary
+from fatwheel.init.rendering import Block, DraftGroup, DraftLibrary
 from fatwheel.init.sources import packages_for
 from fatwheel.native.build import Outcome
 from fatwheel.native.commands import Command

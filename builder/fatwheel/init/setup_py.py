@@ -24,7 +24,7 @@ def read_setup_py(project: Path) -> Hints:
         if ast.unparse(call.func).endswith("Extension"):
             hints.extensions.append(_extension(call, tree, project, hints))
     hints.archs += re.findall(r"code=((?:sm|compute)_\d+[af]?)", " ".join(_strings(tree)))
-    if any(re.match(r"torch\b(?![-_])", text) for text in build_system(project).requires):
+    if build_system(project).requires_torch:
         hints.doubts.append(
             "The build requires torch. Where one is installed, `fatwheel build --no-isolation`"
             " spares a download of several GB."

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fatwheel.backends import BACKENDS, Backend
-from fatwheel.project.pyproject import build_system
+from fatwheel.project.pyproject import MESON, SCIKIT_BUILD, build_system
 from fatwheel.project.tree import project_files
 
 _READS = re.compile(r"""(?:getenv\(|environ(?:\.get\(|\[))\s*["'](\w+)["']([^\n]*)""")
@@ -15,7 +15,6 @@ _SKIPS = re.compile(r"SKIP_\w*(BUILD|EXT|CUDA)|NO_?(COMPILE|\w*EXT|CUDA)")
 _BUILDS = re.compile(r"USE_CPP|BUILD_\w*EXT\w*")
 _OPTION = re.compile(r"""(?i)\boption\s*\(\s*'?(\w+)'?((?:"[^"]*"|'[^']*'|[^)])*)\)""")
 _CHOICE = re.compile(r'(?i)\bset\s*\(\s*(\w+)\s+"?(\w*)"?\s+CACHE\s+STRING((?:"[^"]*"|[^)])*)\)')
-_SCIKIT_BUILD, _MESON = "scikit_build_core.build", "mesonpy"
 
 
 @dataclass
@@ -40,7 +39,7 @@ class BuildFiles:
         system = build_system(self.project)
         if system.is_wrapped or "fatwheel.setuptools" in self.setup:
             return None
-        if system.backend in (_SCIKIT_BUILD, _MESON):
+        if system.backend in (SCIKIT_BUILD, MESON):
             return system.backend
         if "scikit_build" in system.backend or re.search(
             r"""(?i)skbuild|["']cmake["']""", self.setup
@@ -67,14 +66,13 @@ class BuildFiles:
 
     @property
     def uses_torch(self) -> bool:
-        requires = build_system(self.project).requires
-        is_required = any(re.match(r"torch\b(?![-_])", text) for text in requires)
+        is_required = build_system(self.project).requires_torch
         return is_required or bool(re.search(r"(import|from) torch\b|\(\s*Torch\b", self.text))
 
     @property
     def has_cpu_build(self) -> bool:
         """Unless all that it builds needs a GPU compiler."""
-        top = self._text("meson.build" if self.tool == _MESON else "CMakeLists.txt")
+        top = self._text("meson.build" if self.tool == MESON else "CMakeLists.txt")
         languages = re.search(r"(?i)\bproject\s*\(\s*[^\s)]+[^)]*\b(CUDA|HIP)\b(?![-_])", top)
         if languages and self.tool != "setup.py":
             return False
@@ -109,9 +107,9 @@ class BuildFiles:
         found = Switches(self._variables_of(backend))
         choices = dict.fromkeys(self._on_by_default(backend), "OFF") | self._choices(backend)
         flags = [f"-D{name}={value}" for name, value in choices.items()]
-        if self.tool == _SCIKIT_BUILD:
+        if self.tool == SCIKIT_BUILD:
             found.settings = {f"cmake.define.{name}": [value] for name, value in choices.items()}
-        elif self.tool == _MESON and flags:
+        elif self.tool == MESON and flags:
             found.settings = {"setup-args": [self._for_meson(*pair) for pair in choices.items()]}
         elif self.tool == "cmake":
             configure = " ".join(["cmake -S . -B build -DCMAKE_BUILD_TYPE=Release", *flags])

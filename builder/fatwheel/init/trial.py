@@ -5,7 +5,6 @@ sources are broken: that is for `check` to report.
 """
 
 import re
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,32 +15,22 @@ from fatwheel.check.gate import check
 from fatwheel.check.rules.own_build import components_missed, failure_finding
 from fatwheel.core.errors import InputError, UnavailableError
 from fatwheel.facts.tables import load_table
-from fatwheel.init.own_build import Block, OwnDraft, has_arch, usual_version
+from fatwheel.init.own_build import has_arch, usual_version
+from fatwheel.init.rendering import Block, Draft, render
 from fatwheel.init.switches import BuildFiles, Switches
 from fatwheel.init.workflows import Workflows
-from fatwheel.matrix.loading import read_matrix
-from fatwheel.matrix.problems import Problems
 from fatwheel.native.build import CellBuild, Outcome
 from fatwheel.native.copy import Tree
-from fatwheel.plan.model import Plan
-from fatwheel.plan.planner import make_plan
+from fatwheel.plan.planner import load_plan
 from fatwheel.project.pyproject import read_pyproject
 from fatwheel.sources.workspace import Workspace
 
 _FIRST = ("cmake", "make")  # whose libraries the backend may have failed to pack
 
 
-def plan_of(text: str, file: Path) -> Plan:
-    """As if the file held this text."""
-    problems = Problems(str(file))
-    with tempfile.TemporaryDirectory() as scratch:
-        (copy := Path(scratch, file.name)).write_text(text, encoding="utf-8")
-        return make_plan(read_matrix(copy, problems), file, problems)
-
-
 @dataclass
 class Trial:
-    draft: OwnDraft
+    draft: Draft
     files: BuildFiles
     workflows: Workflows
     matrix_file: Path
@@ -57,7 +46,7 @@ class Trial:
 
     def _cpu(self, drafted: list[Block]) -> list[Block]:
         """The build as it is comes first, since skipping its native code may hide a break."""
-        plain = Block(CPU, None, [], [], self.files.of(CPU))
+        plain = Block(CPU, switches=self.files.of(CPU))
         if not (outcome := self._try(plain)):
             return drafted
         if not outcome.failure:
@@ -71,7 +60,7 @@ class Trial:
         if self.files.has_cpu_build and (self.files.names_cpu_build or not wants_gpu):
             return [plain]
         if skipping := self.files.without_native_code():
-            return [Block(CPU, None, [], [], Switches(skipping), pure=True)]
+            return [Block(CPU, switches=Switches(skipping), pure=True)]
         self.draft.doubts.append(f"There is no CPU cell, since there {finding.message}")
         return []
 
@@ -164,8 +153,9 @@ class Trial:
             return build.learn()
 
     def _workspace(self, block: Block) -> Workspace:
+        text = render(replace(self.draft, blocks=[block]), self.files.project)
         try:
-            plan = plan_of(replace(self.draft, blocks=[block]).render(), self.matrix_file)
+            plan = load_plan(self.matrix_file, text.encode())
         except InputError as error:
             raise UnavailableError(error.findings[0].message) from error
         return Workspace(plan, offline=self.offline, jobs=self.jobs)
