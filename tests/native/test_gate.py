@@ -141,3 +141,14 @@ def test_the_machines_own_sdk_is_hidden_and_a_fixed_path_to_it_is_a_finding(proj
     project.run("run", "--", "sh", "-c", script, env=machine, expect=0)
     edit(project, "setup.py", '.cpp")))', f'.cpp")), include_dirs=["{old}/include"])')
     assert check(project, env=machine).places == [at("machine-sdk", "csrc/ops.cpp", None, LINUX)]
+
+
+def test_a_git_hooks_variables_do_not_lead_git_back_to_the_users_repository(project):
+    """In a linked worktree, git gives its hooks these two."""
+    project.write(EXTENSION).commit()
+    project.git("remote", "add", "origin", "../elsewhere")
+    folder = project.folder / ".git"
+    project.run(
+        "check", env={"GIT_DIR": str(folder), "GIT_INDEX_FILE": f"{folder}/index"}, expect=0
+    )
+    assert project.git("remote") == "origin"

@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fatwheel.core import process
 from fatwheel.core.errors import UnavailableError
 from fatwheel.core.storage import file_digest
 from fatwheel.plan.model import Plan
 from fatwheel.plan.release import repository_of
-from fatwheel.project.tree import OWN_FOLDER, git, project_files, repository_root, untracked_files
+from fatwheel.project.tree import (
+    OWN_FOLDER,
+    git,
+    project_files,
+    repository_root,
+    run_git,
+    untracked_files,
+)
 from fatwheel.sources.predicted import is_native
 
 HISTORY = ".git/HEAD"  # among the files that were read, it stands for the commit and its tags
@@ -212,14 +218,11 @@ def _submodules(root: Path) -> list[str]:
 def _clone(original: Path, copy: Path, *options: str) -> None:
     """It takes no setting, so no credential."""
     copy.parent.mkdir(parents=True, exist_ok=True)
-    variables = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
     options += ("--quiet", "--no-checkout", "--template=", "--config=core.trustctime=no")
-    done = process.run(["git", "clone", *options, "--", original, copy], env=variables)
+    done = run_git(original, "clone", *options, "--", original, copy)
     if done.status:
         message = f"git cannot copy the history of {original}: {done.tail(3)}"
         raise UnavailableError(message, "repair the checkout")
     git(copy, "remote", "remove", "origin")
     index = git(original, "ls-files", "--stage", "-z") or ""
-    process.run(
-        ["git", "-C", copy, "update-index", "-z", "--index-info"], env=variables, stdin=index
-    )
+    run_git(copy, "update-index", "-z", "--index-info", stdin=index)

@@ -24,6 +24,7 @@ from fatwheel.plan.bindings import python_of
 from fatwheel.plan.model import Cell, OwnBuild
 from fatwheel.platforms import THIS_SYSTEM
 from fatwheel.project.pyproject import PYTHON_PART_ONLY, build_system
+from fatwheel.project.tree import GIT_PLACES
 from fatwheel.provision.model import Need, Toolchain
 from fatwheel.provision.python_headers import python_include
 from fatwheel.provision.store import Store
@@ -35,7 +36,7 @@ from fatwheel.sources.workspace import Workspace
 _DROPPED = (
     r"CC|CXX|CPP|AR|LD|NM|RANLIB|STRIP|(C|CXX|CPP|LD|AR|ARCH)FLAGS|LD(CXX)?SHARED|_HERE_|_PYPROJECT.*"
     r"|(C|C_INCLUDE_|CPLUS_INCLUDE_|LIBRARY_)PATH|CMAKE_(ARGS|TOOLCHAIN_FILE|\w+_LAUNCHER)"
-    rf"|FATWHEEL_(RECORDS|DEFERS|CCACHE)|{PYTHON_PART_ONLY}|GIT_(DIR|INDEX_FILE|WORK_TREE|PREFIX)"
+    rf"|FATWHEEL_(RECORDS|DEFERS|CCACHE)|{PYTHON_PART_ONLY}|{'|'.join(GIT_PLACES)}"
 )
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH")
 _NO_DEVICE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")

@@ -8,6 +8,8 @@ from pathlib import Path
 from fatwheel.core import process
 
 OWN_FOLDER = ".fatwheel-build"  # what fatwheel makes in a folder that the user names
+# git gives these to its hooks. They would lead a command in any folder to that one repository.
+GIT_PLACES = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
 _NEVER_SOURCE = ("__pycache__", "node_modules")
 _OUTPUT_FOLDERS = ("build", "dist", "wheelhouse")
 
@@ -20,8 +22,14 @@ class Revision:
 
 def git(folder: Path, *arguments: str) -> str | None:
     """The output of a git command, or None where git or the repository is missing."""
-    done = process.run(["git", "--no-optional-locks", "-C", folder, *arguments])
+    done = run_git(folder, *arguments)
     return None if done.status else done.stdout
+
+
+def run_git(folder: Path, *arguments: str | Path, stdin: str = "") -> process.Finished:
+    variables = {name: text for name, text in os.environ.items() if name not in GIT_PLACES}
+    command: process.Command = ["git", "--no-optional-locks", "-C", folder, *arguments]
+    return process.run(command, env=variables, stdin=stdin)
 
 
 def repository_root(folder: Path) -> Path | None:
