@@ -17,6 +17,7 @@ PAGE = (REPOSITORY / "docs/architecture.md").read_text()
 LAYERS = re.findall(r"(?m)^\| `(\w+)/` \|", PAGE)
 # These run where fatwheel is not installed.
 STANDALONE = {"loader_template.py", "sitecustomize.py", "launch.py", "probe.py", "wrapper.py"}
+STANDALONE |= {"wrong_side.py"}
 
 
 def modules():

@@ -121,6 +121,34 @@ def test_the_gate_refuses_the_files_that_the_build_does(project, cells, suffix, 
     assert broken_files(plain_check(project).findings) == refused
 
 
+BOTH = "__host__ __device__ inline"
+HELD_BACK = {
+    "a host method": f"{BOTH} int helper(int) {{ return Sides().host(); }}",
+    "a GPU method": f"{BOTH} int helper(int) {{ return Sides().gpu(); }}",
+    "try": f"{BOTH} int helper(int x) {{ try {{ return x; }} catch (...) {{ return 0; }} }}",
+    "constexpr": "constexpr int helper(int x) { return x ? Sides().host() : 0; }",
+    "a lambda": "__device__ inline int helper(int) { return [] { return Sides().host(); }(); }",
+    "nothing": f"""
+        {BOTH} int helper(int x) {{ return [&] {{ return x; }}(); }}
+        constexpr int two() {{ return 2; }}
+        inline int on_host() {{ return helper(two()) + [] {{ return Sides().host(); }}(); }}
+        __device__ inline int on_gpu() {{ return helper(two()) + Sides().gpu(); }}""",
+}
+
+
+@pytest.mark.parametrize("fault", HELD_BACK)
+def test_a_precompiled_header_loses_no_error_that_clang_holds_back(project, fault):
+    sides = "struct Sides { int host() { return 1; } __device__ int gpu() { return 2; } };\n"
+    files = {f"k{n}.hip": HIP for n in range(3)} | {"common.h": COMMON + sides + HELD_BACK[fault]}
+    files["k0.hip"] += kernel("*x = helper(*x);")
+    files["k0.hip"] += "int f(int x) { return helper(x); }" * (fault == "a GPU method")
+    project.write(PACKAGE | matrix([ROCM7], "sources: ['*.hip']", gfx="gfx942") | files)
+    checked = plain_check(project)
+    assert checked.cells("failed") == [ROCM7] * (fault != "nothing")
+    assert "precompiled" in checked.progress
+    assert checked.progress.count("is not used") == (fault != "nothing")
+
+
 TWICE = "template <class T> T twice(T);\n"
 LINKS = {
     "a template that another file only inlines": (

@@ -1,6 +1,6 @@
 """What Ninja starts for each job: it runs the commands, and reports their time and memory.
 
-It is a script of its own, and imports next to nothing, because it starts once for every object.
+It is a script of its own, and imports next to nothing, because it starts for nearly every object.
 """
 
 import _thread
@@ -58,7 +58,6 @@ def _work(order: "dict[str, Any]") -> Report:
 def _is_enough(order: "dict[str, Any]") -> bool:
     if not order["screen"]:
         return True
-    sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
     command, memo = order["screen"]
 
     def compiles(text: str) -> bool:
@@ -71,16 +70,22 @@ def _is_enough(order: "dict[str, Any]") -> bool:
     return is_sound
 
 
-def main(lifeline: str, name: str, order_file: str) -> int:
-    _thread.start_new_thread(_die_with_fatwheel, (int(lifeline),))
-    with open(order_file, "rb") as stream:  # noqa: PTH123
+def _carry_out(home: str) -> bool:
+    with open(f"{home}/scratch/.order", "rb") as stream:  # noqa: PTH123
         order = marshal.load(stream)
     os.chdir(order["folder"])
     report = _work(order)
     if is_made := report[0] == 0 and os.access(order["made"], os.F_OK):
         os.replace(order["made"], order["output"])  # noqa: PTH105
-    print(REPORT_MARK, name, marshal.dumps(report).hex())
-    return 0 if is_made or order["is_optional"] else 1
+    print(REPORT_MARK, os.path.basename(home), marshal.dumps(report).hex())  # noqa: PTH119
+    return bool(is_made or order["is_optional"])
+
+
+def main(lifeline: str, *homes: str) -> int:
+    _thread.start_new_thread(_die_with_fatwheel, (int(lifeline),))
+    sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
+    done = [_carry_out(home) for home in list(map(os.path.abspath, homes))]
+    return 0 if all(done) else 1
 
 
 if __name__ == "__main__":

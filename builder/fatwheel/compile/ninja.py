@@ -26,6 +26,7 @@ from fatwheel.core.process import log, start
 # A short compile spends a fifth of its time on page faults. A heap of huge pages halves them.
 _TUNABLES = ("hugetlb=1", f"top_pad={16 << 20}", f"mmap_threshold={32 << 20}")
 _MALLOC = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _TUNABLES)}
+_SHARES_PER_CORE, _MOST_IN_A_SHARE = 8, 20
 # As gcc, clang, nvcc and the shell between them say it.
 _OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated|terminated with signal 9|unable to execute command: Killed"
@@ -120,15 +121,29 @@ def _write_manifest(folder: Path, statements: Iterable[str]) -> None:
 
 def _statements(jobs: Sequence[Job], launcher: str, limits: Limits) -> Iterator[str]:
     yield f"pool large\n  depth = {limits.large_at_once}"
-    yield f"rule run\n  command = exec {launcher.replace('$', '$$')} $name $home/scratch/.order"
-    yield "  description = $name"
+    yield f"rule run\n  command = exec {launcher.replace('$', '$$')} $homes\n  description = $homes"
     present = set(jobs)
-    for job in jobs:
-        header = [job.header] if job.header in present and job.header else []
-        yield f"build {_path(job)}: run {' '.join(map(_path, [*job.needs, *header]))}"
-        yield f"  name = {job.home.folder.name}\n  home = {_name(job).rpartition('/')[0]}"
-        if job in limits.large:
+    for some in _edges(jobs, limits):
+        needs = (need for job in some for need in (*job.needs, job.header) if need)
+        inputs = dict.fromkeys(n for n in needs if n.kind is not Kind.HEADER or n in present)
+        yield f"build {' '.join(map(_path, some))}: run {' '.join(map(_path, inputs))}"
+        yield f"  homes = {' '.join(_name(job).rpartition('/')[0] for job in some)}"
+        if some[0] in limits.large:
             yield "  pool = large"
+
+
+def _edges(jobs: Sequence[Job], limits: Limits) -> Iterator[list[Job]]:
+    """Many screened jobs take no longer than a launcher's start, so several share one.
+
+    The shares shrink towards the end, which keeps every core busy whatever the jobs cost.
+    """
+    small = dict.fromkeys(job for job in jobs if job.screen and job not in limits.large)
+    yield from ([job] for job in jobs if job not in small)
+    rest = sorted(small, key=lambda job: job.arch or "")  # or each core probes each target anew
+    while rest:
+        size = min(1 + len(rest) // (_SHARES_PER_CORE * limits.jobs), _MOST_IN_A_SHARE)
+        yield rest[:size]
+        del rest[:size]
 
 
 def _name(job: Job) -> str:

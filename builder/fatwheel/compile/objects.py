@@ -33,7 +33,7 @@ from fatwheel.sources.leading_includes import (
 from fatwheel.sources.text import Files
 
 JOBS_FOLDER, SCREENED_FOLDER = "jobs", "screened"
-_REVISION = 1  # raise it when the same key would give a different output
+_REVISION = 3  # raise it when the same key would give a different output
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,12 +204,14 @@ class ObjectJobs:
         steady = compiler.steadying(replace(one.unit, language="c++"), "header", maps, home.scratch)
         making = [*flags, *steady.flags, *compiler.precompiling_flags(one.unit.language)]
         first = prefix.headers[0] if prefix.headers else "HIP runtime"
+        has_own = any(Path(name).is_absolute() for name in prefix.headers)
+        side = ("host" if HOST_SIDE[0] in flags else "device") if has_own else None
         return replace(
             self._compiler_job(one, home, "prefix.h.gch", making, [str(header)]),
             kind=Kind.HEADER,
             subject=f"precompiled {Path(first).name if Path(first).is_absolute() else first}",
             files={header: precompile.header_text(prefix.headers), trial: text},
-            before=precompile.trial_steps(flags, trial) if prefix.headers else (),
+            before=precompile.trial_steps(flags, trial, side) if prefix.headers else (),
         )
 
     def _compiler_job(

@@ -38,7 +38,8 @@ class PortablePaths:
         self._sealed = tuple(f"{root}/" for root in roots if root not in installed)
         generated = [f"{k}/" for k, folder in self.folders.items() if folder.is_relative_to(build)]
         self._own = ("project/", "/", *generated)
-        self.portable = cache(self._portable)
+        self.portable, self.is_own = cache(self._portable), cache(self._is_own)
+        self._portable_word = cache(self.portable_text)
 
     def _portable(self, path: str) -> str:
         """`path` is absolute, or relative to the project."""
@@ -53,7 +54,7 @@ class PortablePaths:
 
     def portable_command(self, words: Iterable[str]) -> list[str]:
         """A path in a macro's value stays, because the program sees it."""
-        return [word if word.startswith("-D") else self.portable_text(word) for word in words]
+        return [word if word.startswith("-D") else self._portable_word(word) for word in words]
 
     def portable_text(self, text: str) -> str:
         return self._pattern.sub(lambda found: f"<{self._labels[found[0]]}>", text)
@@ -65,7 +66,7 @@ class PortablePaths:
         """A provisioned toolchain never changes, and its identity stands for all its files."""
         return f"{path}/".startswith(self._sealed)
 
-    def is_own(self, path: str) -> bool:
+    def _is_own(self, path: str) -> bool:
         """Whether the file is the project's, or made from it, and not a vendor's."""
         return not self.is_sealed(path) and self.portable(path).startswith(self._own)
 

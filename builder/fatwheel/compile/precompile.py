@@ -13,6 +13,7 @@ from pathlib import Path
 UNSAFE_FLAGS = ("-include", "--include", "-imacros", "-iquote", "-Xpreprocessor", "-Wp,", "@")
 _MARKER = "fatwheel_includes_them_again"
 _MACRO = re.compile(r"^#(define|undef) (\w+).*", re.M)
+_NO_CODE = re.compile(r"^#(define|undef| \d).*", re.M)
 
 
 def header_text(headers: Sequence[str]) -> str:
@@ -25,19 +26,22 @@ def trial_text(headers: Sequence[str], guards: Sequence[str]) -> str:
     return "".join(map(poison.format, guards)) + f"{text}{_MARKER}\n{text}"
 
 
-def trial_steps(flags: Sequence[str], trial: Path) -> list[list[str]]:
-    preprocessed = str(trial.with_suffix(".i"))
-    return [
-        [*flags, "-w", "-E", "-P", "-dD", str(trial), "-o", preprocessed],
-        [sys.executable, "-I", "-S", __file__, preprocessed],
+def trial_steps(flags: Sequence[str], trial: Path, side: str | None) -> list[list[str]]:
+    """`side` is that of HIP code in the project's own headers, if there are any among them."""
+    preprocessed, python = str(trial.with_suffix(".i")), [sys.executable, "-I", "-S"]
+    steps = [
+        [*flags, "-w", "-E", "-dD", str(trial), "-o", preprocessed],
+        [*python, __file__, preprocessed],
     ]
+    script = str(Path(__file__).with_name("wrong_side.py"))
+    return [*steps, [*python, script, side, preprocessed, *flags]] if side else steps
 
 
 def adds_nothing(preprocessed: str) -> bool:
     first, _, second = preprocessed.partition(_MARKER)
     once = _macros(first)
     is_unchanged = all(once.get(name) == text for name, text in _macros(second).items())
-    return is_unchanged and not _MACRO.sub("", second).strip()
+    return is_unchanged and not _NO_CODE.sub("", second).strip()
 
 
 def _macros(text: str) -> dict[str, str | None]:
