@@ -114,7 +114,7 @@ def test_a_symbol_that_is_defined_twice(project):
     project.write(matrix([LINUX, MAC], "sources: [{files: [a.c, b.c]}]") | files)
     report = check(project, *COMPILE)
     assert report.places == [at("link-error", "a.c", 2, LINUX, MAC)]
-    assert "also at b.c:1" in report.words
+    assert report.findings[0]["also"] == ["b.c:1"]
 
 
 def test_a_device_function_in_another_file(project):

@@ -54,8 +54,8 @@ def check(
     built = (unit for unit in units if unit.compilation.group.declared.build)
     run.findings += baseline_findings(evidence, run.portable_libraries(built, lambda u: u.key[0]))
     run.findings += _findings(run, evidence)
-    bound = {unit.cell_id for unit in units}
-    if level == COMPILE and (due := [c for c in run.wanted if c.id in bound and run.is_open(c)]):
+    open_cells = run.open_cells() & {unit.cell_id for unit in units}
+    if level == COMPILE and (due := [c for c in run.wanted if c.id in open_cells]):
         from fatwheel.check.compile_level import compile_and_link
 
         before_compiling(run.verdict(HEADERS))

@@ -20,10 +20,10 @@ from fatwheel.check.rules.own_build import (
     sdk_findings,
     stand_in_finding,
 )
-from fatwheel.check.rules.own_headers import OwnInquiry
+from fatwheel.check.rules.own_headers import own_cause
 from fatwheel.check.rules.own_symbols import open_symbol_findings
 from fatwheel.check.rules.portability import baseline_findings
-from fatwheel.check.rules.preprocessing import Cause, Fault, preprocessing_findings
+from fatwheel.check.rules.preprocessing import preprocessing_findings
 from fatwheel.check.rules.sources import source_findings
 from fatwheel.check.run import Run
 from fatwheel.check.scope import Scope
@@ -57,7 +57,8 @@ def check(
             for cell in run.wanted
         }
         gate = _Gate(run, builds)
-        due = [outcome for outcome in gate.learned if run.is_open(outcome.cell)]
+        open_cells = run.open_cells()
+        due = [outcome for outcome in gate.learned if outcome.cell.id in open_cells]
         in_doubt = [outcome.cell for outcome in due if outcome.is_in_doubt]
         if in_doubt or (due and level == COMPILE):
             before_compiling(run.verdict(HEADERS))
@@ -166,11 +167,8 @@ class _Gate:
             self._run.add(outcome.cell, [failure_finding(self._run.plan, outcome)])
 
     def _header_findings(self, evidence: Evidence[OwnUnit]) -> Iterator[Finding]:
-        def cause(unit: OwnUnit, fault: Fault) -> Cause | None:
-            return OwnInquiry(self._run.plan, unit.outcome, evidence, unit, fault).cause()
-
         foreign = set(load_table("drafting")["other_peoples_folders"])
-        yield from preprocessing_findings(evidence, cause)
+        yield from preprocessing_findings(evidence, partial(own_cause, self._run.plan, evidence))
         yield from source_findings(evidence, (), lambda f: not foreign.isdisjoint(Path(f).parts))
 
     def _reaches(self, outcome: Outcome) -> bool:

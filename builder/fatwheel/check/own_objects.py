@@ -34,8 +34,7 @@ def compile_commands(run: Run[OwnUnit], depths: Mapping[OwnUnit, Depth]) -> dict
             maker.choose_headers(sources.values(), for_proof=True)
             for unit, source in sources.items():
                 lender = run.lender_of(unit, depths)
-                lent = [jobs.add(job, source.purpose) for job in made.get(lender or unit, ())]
-                made[unit] = lent or maker.compile(source, depths[unit])
+                made[unit] = maker.compile(source, depths[unit], lender and _source(lender).purpose)
 
     outcome, evidence = run_jobs(run.workspace, add_jobs, quiet=True), run.read(list(depths))
     units = {(unit.cell_id, unit.command.id): unit for unit in depths}

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from fatwheel.check.model import COMPILE, HEADERS, CellVerdict, Evidence, Reading, Unit, Verdict
 from fatwheel.check.preprocess.cache import read_units
 from fatwheel.check.pythons import lenders_among, lent, tests_python_version
-from fatwheel.check.rules.headers import ALLOWED
+from fatwheel.check.rules.missing_headers import ALLOWED
 from fatwheel.check.scope import Scope
 from fatwheel.check.shards import Part
 from fatwheel.check.verdicts import leaves_unchecked, reported, status_of
@@ -129,9 +129,10 @@ class Run(Generic[U]):
     def links(self, cell: Cell) -> bool:
         return not self.scope.files and self.parts[cell.id].index == 0
 
-    def is_open(self, cell: Cell) -> bool:
-        """Whether compiling could still change its verdict."""
-        return cell.id in self.reached and status_of(cell.id, self._reported()) != "failed"
+    def open_cells(self) -> set[str]:
+        """Those whose verdict compiling could still change."""
+        findings = self._reported()
+        return {name for name in self.reached if status_of(name, findings) != "failed"}
 
     def verdict(self, level: str) -> Verdict:
         change, findings = self.scope.change, self._reported()

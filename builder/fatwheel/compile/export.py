@@ -5,19 +5,13 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from fatwheel.compilers.options import (
-    CompileUnit,
-)
+from fatwheel.compilers.options import CompileUnit
 from fatwheel.core.errors import InputError
 from fatwheel.core.storage import fingerprint
 from fatwheel.plan.model import NativeLibrary, SourceGroup
 from fatwheel.sources.bound import BoundCell, Compilation
 
 _HEADER = """\
-# Made by `fatwheel flags --format cmake`, for CMake 3.20 or later. Include it before
-#     project(<name> LANGUAGES ${FATWHEEL_LANGUAGES})
-# and give a target a library's sources and flags with
-#     fatwheel_target(<target> <library name>)"""
 # Made by `fatwheel flags --format cmake`, for CMake 3.20 or later. Include it before
 #     project(<name> LANGUAGES ${FATWHEEL_LANGUAGES})
 # and give a target a library's sources and flags with

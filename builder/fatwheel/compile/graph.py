@@ -29,7 +29,6 @@ class JobGraph(JobSet):
         super().__init__(workspace.folder, files)
         self._workspace = workspace
         self.libraries: dict[tuple[str, str], Job] = {}  # by cell id and library name
-        self._compiled: dict[tuple[str, str, str], list[Job]] = {}  # and by source
 
     def add_cell(self, bound: BoundCell, proof: Proof | None = None) -> None:
         cell, project = bound.cell, self._workspace.plan.project
@@ -43,21 +42,20 @@ class JobGraph(JobSet):
         maker.choose_headers((one for one, is_built in sources if is_built), for_proof=bool(proof))
         objects: dict[str, list[Job]] = {library.name: [] for library in cell.libraries}
         for one, is_built in sources:
-            jobs = self._compile(maker, one, proof) if is_built or proof else []
+            jobs = _compile(maker, one, proof) if is_built or proof else []
             objects[one.purpose.library] += jobs[:1] * is_built
         for library in cell.built_libraries if not proof or proof.links else ():
             siblings = [self.libraries[cell.id, name] for name in library.siblings]
             linker = _Links(self, maker, bound, library)
             self.libraries[cell.id, library.name] = linker.link(objects[library.name], siblings)
 
-    def _compile(self, maker: ObjectJobs, one: Source, proof: Proof | None) -> list[Job]:
-        key = (one.purpose.library, one.unit.source)
-        if not (depth := proof.depths.get(key) if proof else Depth.REAL):
-            return []
-        lent = self._compiled.get((proof.lenders.get(key, ""), *key)) if proof else None
-        jobs = [self.add(job, one.purpose) for job in lent] if lent else maker.compile(one, depth)
-        self._compiled[one.purpose.cell_id, *key] = jobs
-        return jobs
+
+def _compile(maker: ObjectJobs, one: Source, proof: Proof | None) -> list[Job]:
+    if proof is None:
+        return maker.compile(one, Depth.REAL)
+    key = (one.purpose.library, one.unit.source)
+    lender = replace(one.purpose, cell_id=proof.lenders[key]) if key in proof.lenders else None
+    return maker.compile(one, proof.depths[key], lender) if key in proof.depths else []
 
 
 def _source(bound: BoundCell, one: Compilation) -> Source:

@@ -54,6 +54,7 @@ class JobSet:
         self.folder = folder
         self.files = files
         self.jobs: dict[JobFolder, Job] = {}
+        self.compiled: dict[Purpose, list[Job]] = {}
         self.bundlers: dict[tuple[str, ...], Bundler | None] = {}
 
     def add(self, job: Job, purpose: Purpose) -> Job:
@@ -83,20 +84,26 @@ class ObjectJobs:
         }
         self._prefixes: dict[Source, Prefix] = {}
 
-    def compile(self, one: Source, depth: Depth) -> list[Job]:
-        """The job whose object a link takes, and then those that only give a verdict."""
+    def compile(self, one: Source, depth: Depth, lender: Purpose | None = None) -> list[Job]:
+        """The job whose object a link takes, and then those that only give a verdict.
+
+        The jobs of a `lender`, the same source for another Python, serve if it has any.
+        """
+        jobs = (lender and self._set.compiled.get(lender)) or self._new_jobs(one, depth)
+        self._set.compiled[one.purpose] = [self._set.add(job, one.purpose) for job in jobs]
+        return self._set.compiled[one.purpose]
+
+    def _new_jobs(self, one: Source, depth: Depth) -> list[Job]:
         flags = one.flags()
         whole = [*flags, *self.compression(one.unit.options, one.program) * bool(one.unit.archs)]
         bundler = self._bundler(one, whole)
         depth = depth if self._can_skip_optimizer(one) else Depth.REAL
         if not bundler:  # a precompiled header serves one side only
-            jobs = [self._object(one, whole, depth, precompiled=not self._is_device(one))]
-        elif depth is Depth.REAL:
-            jobs = [self._bundled(one, bundler)]
-        else:
-            archs = bundler.archs if depth is Depth.PROOF else ()
-            jobs = [self._host_side(one), *(self._screened(one, arch) for arch in archs)]
-        return [self._set.add(job, one.purpose) for job in jobs]
+            return [self._object(one, whole, depth, precompiled=not self._is_device(one))]
+        if depth is Depth.REAL:
+            return [self._bundled(one, bundler)]
+        archs = bundler.archs if depth is Depth.PROOF else ()
+        return [self._host_side(one), *(self._screened(one, arch) for arch in archs)]
 
     def choose_headers(self, sources: Iterable[Source], *, for_proof: bool) -> None:
         """The choice rests on the sources alone, and never on what is out of date, so that a

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fatwheel.backends import BACKENDS, Backend
 from fatwheel.check.model import Evidence, Unit
+from fatwheel.check.rules.missing_headers import off_the_path, other_backends
 from fatwheel.check.rules.preprocessing import Cause, Fault, nearest_folder, other_case
 from fatwheel.compilers.options import Define, Flag, understood
 from fatwheel.core.errors import UnavailableError
@@ -41,10 +42,9 @@ class ForeignInquiry:
         if not owners:
             return None
         title, guard = owners[0].title, owners[0].guards[0]
-        message = f"{header} belongs to {title}, but this file is compiled without {title}"
         flag = self._flag(unit, header, owners[0])
         fix = f"guard it with #ifdef {guard} or leave the file out; if {title} is meant, add {flag}"
-        return Cause("wrong-backend-header", message, fix)
+        return other_backends(header, owners[0], fix)
 
     def _missing_flag(self, unit: Unit, header: str, facts: Backend) -> Cause:
         if (row := facts.versioned_header(header)) and "instead" in row:
@@ -77,9 +77,8 @@ class ForeignInquiry:
         folder = nearest_folder(self._evidence, unit, fault)
         if folder is None:
             return None
-        message = f"{fault.header} is in {folder}/, which is not on the include path"
         flag = f"-I{(unit.base / folder).resolve()}"
-        return Cause("header-not-on-path", message, f"add {flag} to the command")
+        return off_the_path(fault.header, folder, f"add {flag} to the command")
 
 
 def other_toolkit_findings(evidence: Evidence[Unit], folders: Sequence[str]) -> Iterator[Finding]:

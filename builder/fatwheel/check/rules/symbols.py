@@ -108,10 +108,10 @@ class Link:
         places = list(self._definitions(readers, plain_name(symbol)))
         unit = readers[places[0].file] if places else self.units[0]
         message = f"{self.library.name} defines {symbol} more than once"
-        notes = [f"also at {unit.shown(file)}:{line}" for file, line in places[1:]]
+        also = tuple(f"{unit.shown(file)}:{line}" for file, line in places[1:])
         chain = self.evidence.chain_to(unit, *places[0]) if places else ()
         fix = "keep one definition in these cells, or make it static or inline"
-        return unit.finding("link-error", message, fix, chain, notes=notes)
+        return replace(unit.finding("link-error", message, fix, chain), also=also)
 
     def _definitions(self, files: Iterable[str], name: str) -> Iterator[Place]:
         pattern = rf"(?!\s*extern [^\"]){_DECLARATION}{re.escape(name)}\b(?![^{{=]*\)\s*;\s*$)"
