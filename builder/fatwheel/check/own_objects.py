@@ -33,8 +33,8 @@ def compile_commands(run: Run[OwnUnit], depths: Mapping[OwnUnit, Depth]) -> dict
             maker, sources = _maker(jobs, units[0]), {unit: _source(unit) for unit in units}
             maker.choose_headers(sources.values(), for_proof=True)
             for unit, source in sources.items():
-                lender = run.lender_of(unit, depths)
-                made[unit] = maker.compile(source, depths[unit], lender and _source(lender).purpose)
+                lender = _source(twin).purpose if (twin := run.lender_of(unit, depths)) else None
+                made[unit] = maker.compile(source, depths[unit], lender)
 
     outcome, evidence = run_jobs(run.workspace, add_jobs, quiet=True), run.read(list(depths))
     units = {(unit.cell_id, unit.command.id): unit for unit in depths}
