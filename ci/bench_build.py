@@ -5,6 +5,7 @@ peers stop at the libraries. Needs cmake, and torch for CUDA. Exits 1 if a targe
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -271,6 +272,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    compileall.compile_dir(REPOSITORY / "builder", quiet=1)  # as an install does
     met = []
     for name in options.case or CASES:
         print(f"\n{name}: {CASES[name].cell}, {options.jobs} jobs, {options.rounds} rounds")

@@ -7,6 +7,7 @@
 It keeps an environment in .venv, with what the named sessions need.
 """
 
+import compileall
 import hashlib
 import importlib.util
 import os
@@ -58,6 +59,8 @@ def install(sessions: list[str]) -> None:
         command = [str(PYTHON), "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[nox]"]
         subprocess.run([*command, *requirements], check=True)
         stamp.touch()
+    # pip compiles no editable source, and Python images often forbid each run to keep its own.
+    compileall.compile_dir(ROOT / "builder", quiet=1)
 
 
 def main(words: list[str]) -> None:

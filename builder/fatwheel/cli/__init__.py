@@ -5,6 +5,8 @@ A command is a module of this package, listed in `_COMMANDS`, with `configure(pa
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -45,6 +47,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = _command_first(list(sys.argv[1:] if argv is None else argv))
+    atexit.register(gc.freeze)  # a last collection would add a tenth to a run with nothing to do
     for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
         if isinstance(stream, io.TextIOWrapper):  # into a pipe, Windows would write a code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
