@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fatwheel.compilers import Compiler
 from fatwheel.compilers.options import Define, Folder, Include, Option
+from fatwheel.core.globs import matches
 from fatwheel.core.versions import satisfies, series, version_key
 from fatwheel.platforms import Platform
 
@@ -223,16 +223,14 @@ class Backend:
 
     def components_of(self, header: str) -> list[Component]:
         """Those that have the header. One that names it exactly comes first."""
-        found = [
-            c for c in self.components.values() if any(fnmatchcase(header, p) for p in c.headers)
-        ]
+        found = [one for one in self.components.values() if matches(header, one.headers)]
         return sorted(found, key=lambda one: header not in one.headers)
 
     def versioned_header(self, header: str) -> Mapping[str, str] | None:
         rows = self.versioned_headers.items()
-        return next((row for pattern, row in rows if fnmatchcase(header, pattern)), None)
+        return next((row for pattern, row in rows if matches(header, [pattern])), None)
 
     def has_header(self, header: str) -> bool:
         """In any version of its SDK, with any component."""
         patterns = (*self.headers, *self.versioned_headers)
-        return any(fnmatchcase(header, p) for p in patterns) or bool(self.components_of(header))
+        return matches(header, patterns) or bool(self.components_of(header))

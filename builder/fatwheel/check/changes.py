@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fatwheel.check.model import CellUnit, Reading
 from fatwheel.check.revisions import Base
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.plan.model import Cell, NativeLibrary, SourceGroup
 from fatwheel.sources.inputs import Disk, Step
 from fatwheel.sources.predicted import Prediction, is_native, may_be_header

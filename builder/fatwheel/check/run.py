@@ -15,7 +15,7 @@ from fatwheel.check.verdicts import leaves_unchecked, reported, status_of
 from fatwheel.compile.jobs import Depth
 from fatwheel.core.errors import FatwheelError, InputError, UnavailableError
 from fatwheel.core.findings import Finding, has_errors
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.plan.model import Cell
 from fatwheel.sources.inputs import Disk
 from fatwheel.sources.workspace import Workspace

@@ -10,7 +10,7 @@ from fatwheel.check.scope import Scope
 from fatwheel.check.shards import shards_worth_starting
 from fatwheel.ci.jobs import Row, needs_windows
 from fatwheel.ci.rendering import path_of
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.plan.model import Cell, Plan
 from fatwheel.plan.release import repository_of
 from fatwheel.sources.workspace import Workspace

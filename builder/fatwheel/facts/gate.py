@@ -1,10 +1,10 @@
 """What the gate knows of headers, macros and flags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
+from fatwheel.core.globs import matches
 from fatwheel.facts.tables import load_table
 from fatwheel.platforms import Platform
 
@@ -25,12 +25,8 @@ def gate_table(name: str) -> Any:
     return load_table("gate")[name]
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
 def row_for(header: str, table: Mapping[str, Any]) -> Any:
-    return next((row for pattern, row in table.items() if fnmatchcase(header, pattern)), None)
+    return next((row for pattern, row in table.items() if matches(header, [pattern])), None)
 
 
 def platform_of(header: str) -> PlatformHeaders | None:

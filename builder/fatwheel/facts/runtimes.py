@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from fatwheel.backends import BACKENDS, Backend
+from fatwheel.core.globs import matches
 from fatwheel.facts.tables import load_table
 
 _TABLE = load_table("runtimes")
@@ -38,7 +38,7 @@ _PROVIDERS = (*map(_of_backend, BACKENDS.values()), TORCH, _ONEAPI, DRIVERS)
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+    return matches(name.lower(), map(str.lower, patterns))
 
 
 def link_name(file: str) -> str:

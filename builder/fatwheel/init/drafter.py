@@ -8,7 +8,7 @@ from pathlib import Path
 from fatwheel.backends import BACKENDS, CPU, SOURCE_LANGUAGES
 from fatwheel.core.credentials import MASK, holds_credentials
 from fatwheel.core.errors import InputError
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.facts.tables import load_table
 from fatwheel.init.hints import Extension, Hints, read_database
 from fatwheel.init.own_build import choose_archs, choose_torch, draft_own_build, usual_version

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from fatwheel.backends import BACKENDS
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.facts.header_packages import header_packages
 from fatwheel.facts.tables import load_table
 from fatwheel.init.hints import inside

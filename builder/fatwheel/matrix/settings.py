@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fatwheel.core.findings import Finding
+from fatwheel.core.globs import matches
 from fatwheel.core.rules import rules_of
-from fatwheel.facts.gate import matches
 from fatwheel.matrix.problems import Place, Problems, Text
 from fatwheel.matrix.readers import (
     EMPTY,

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fatwheel.backends import BACKENDS, Component
 from fatwheel.core.errors import InputError, UnavailableError
+from fatwheel.core.globs import matches
 from fatwheel.core.versions import satisfies, series
-from fatwheel.facts.gate import matches
 from fatwheel.facts.tables import by_version
 from fatwheel.plan.model import Cell, ToolchainSpec
 from fatwheel.provision import llvm

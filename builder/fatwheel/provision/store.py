@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fatwheel.core.errors import InputError, UnavailableError
+from fatwheel.core.globs import matches
 from fatwheel.core.progress import say
 from fatwheel.core.storage import file_digest, move_into, write_if_changed
-from fatwheel.facts.gate import matches
 from fatwheel.provision.cache import digest, exclusive
 from fatwheel.provision.channels import GoneError, Source, open_source
 from fatwheel.provision.contents import RECEIPTS, damage_in, record_contents

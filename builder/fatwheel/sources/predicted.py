@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from fatwheel.backends import BACKENDS, HEADER_LANGUAGES, SOURCE_LANGUAGES
 from fatwheel.compilers.options import Define, Flag, Folder, Include, Option
-from fatwheel.facts.gate import matches, platform_of
+from fatwheel.core.globs import matches
+from fatwheel.facts.gate import platform_of
 from fatwheel.facts.header_packages import header_packages
 from fatwheel.matrix.libraries import Library
 from fatwheel.plan.declarations import options_of

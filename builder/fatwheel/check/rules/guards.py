@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from fatwheel.backends import BACKENDS
 from fatwheel.check.model import Evidence, Unit
 from fatwheel.core.findings import Finding
-from fatwheel.facts.gate import gate_table, matches
+from fatwheel.core.globs import matches
+from fatwheel.facts.gate import gate_table
 from fatwheel.sources.text import Directive, tested_macros
 
 _SHORTEST_WITH_TYPOS = 7  # shorter names lie one letter from too many others

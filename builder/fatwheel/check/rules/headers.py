@@ -9,7 +9,8 @@ from fatwheel.check.model import CellUnit, Evidence
 from fatwheel.check.rules.missing_headers import Inquiry
 from fatwheel.check.rules.preprocessing import Cause, Fault, preprocessing_findings
 from fatwheel.core.findings import Finding
-from fatwheel.facts.gate import gate_table, matches, row_for
+from fatwheel.core.globs import matches
+from fatwheel.facts.gate import gate_table, row_for
 from fatwheel.facts.header_packages import header_packages
 from fatwheel.plan.support import toolkit_name
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from fatwheel.check.model import Evidence, Unit
 from fatwheel.compilers.diagnostics import Diagnostic, Place
 from fatwheel.core.findings import Finding, Severity
-from fatwheel.facts.gate import gate_table, matches
+from fatwheel.core.globs import matches
+from fatwheel.facts.gate import gate_table
 from fatwheel.plan import submodules
 from fatwheel.plan.model import Plan
 

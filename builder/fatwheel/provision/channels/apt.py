@@ -16,8 +16,8 @@ from typing import Any
 from fatwheel.backends import BACKENDS
 from fatwheel.core import process
 from fatwheel.core.errors import InputError, UnavailableError
+from fatwheel.core.globs import matches
 from fatwheel.core.versions import VERSION_PATTERN, series, version_key
-from fatwheel.facts.gate import matches
 from fatwheel.facts.tables import by_version
 from fatwheel.provision.cache import digest, exclusive, failure
 from fatwheel.provision.channels import CHECK_NETWORK, GoneError, Source

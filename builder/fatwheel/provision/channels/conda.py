@@ -15,7 +15,7 @@ import rattler
 from rattler.exceptions import SolverError
 from rattler.package_streaming import download_to_path, extract
 
-from fatwheel.facts.gate import matches
+from fatwheel.core.globs import matches
 from fatwheel.provision.cache import failure
 from fatwheel.provision.channels import CHECK_NETWORK, GoneError, Source
 from fatwheel.provision.host import host_subdir

@@ -13,8 +13,8 @@ from packaging.version import Version
 
 from fatwheel.backends import BACKENDS
 from fatwheel.core.errors import UnavailableError
+from fatwheel.core.globs import matches
 from fatwheel.core.versions import NIGHTLY
-from fatwheel.facts.gate import matches
 from fatwheel.facts.tables import load_table
 from fatwheel.facts.torch import is_nightly
 from fatwheel.provision.channels import GoneError, Source
