@@ -143,7 +143,7 @@ def test_a_precompiled_header_loses_no_error_that_clang_holds_back(project, faul
     files["k0.hip"] += kernel("*x = helper(*x);")
     files["k0.hip"] += "int f(int x) { return helper(x); }" * (fault == "a GPU method")
     project.write(PACKAGE | matrix([ROCM7], "sources: ['*.hip']", gfx="gfx942") | files)
-    checked = plain_check(project)
+    checked = plain_check(project, env={"FATWHEEL_DISABLE": "ccache"})
     assert checked.cells("failed") == [ROCM7] * (fault != "nothing")
     assert "precompiled" in checked.progress
     assert checked.progress.count("is not used") == (fault != "nothing")
