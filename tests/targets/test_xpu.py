@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from fatwheel.backends import BACKENDS, find_gpus
+from fatwheel.distributions.loader import loader_files
 from fatwheel.matrix.loading import MATRIX_NAME
 from fatwheel.provision import Toolchains
 from fatwheel.provision.model import Need
@@ -114,6 +115,17 @@ def test_the_loader_of_a_combined_wheel_asks_level_zero(project, run_from, tmp_p
         command = ["gcc", "-shared", f"-DCOUNT={drivers}", "-xc", "-", "-o", "libze_loader.so.1"]
         subprocess.run(command, input=text, text=True, cwd=tmp_path, check=True)
         assert run_from(wheel, code) == file
+
+
+def test_a_combined_wheel_tries_intels_gpu_after_the_others(project):
+    cuda = 'cuda: {versions: ["12.8", "13.0"], archs: [sm_90]}'
+    targets = f'cpu: , {TARGET}, rocm: {{versions: ["7.2"], archs: [gfx942]}}, {cuda}'
+    matrix = sample(project, targets, 'filename: "lib{backend}{version}.so"').folder / MATRIX_NAME
+    matrix.write_text(f"{matrix.read_text()}\nwheels: combined\nloader: demo._loader")
+    plan, loader = project.plan(), {}
+    exec(loader_files(plan, plan.cells[0])["demo/_loader.py"], loader)
+    toolkits = [build["variant"] for build in loader["_BUILD"]["choices"]]
+    assert toolkits == ["cu130", "cu128", "rocm7.2", "xpu2025.3", "cpu"]
 
 
 def test_a_projects_own_cmake(project):

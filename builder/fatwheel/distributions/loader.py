@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from fatwheel.backends import BACKENDS
 from fatwheel.core.versions import version_key
 from fatwheel.facts import compatibility
 from fatwheel.facts.runtimes import compatibility_facts
@@ -38,11 +39,15 @@ def _rules() -> str:
 
 
 def _facts(plan: Plan, cell: Cell, module: str) -> dict[str, Any]:
-    """A combined wheel chooses among its cells: the newest toolkit first, and the CPU last."""
+    """A combined wheel tries its cells by backend, the newest toolkit first and the CPU last.
+
+    The order of the backends puts the GPU that is built into an Intel or AMD processor late.
+    """
     wheel = next((one for one in plan.wheels_of([cell]) if one.is_combined), None)
     if not wheel:
         return _build(plan, cell, module)
     cells = sorted(wheel.cells, key=lambda one: version_key(one.version or "0"), reverse=True)
+    cells.sort(key=lambda one: (not one.version, list(BACKENDS).index(one.backend.name)))
     return {"choices": [_build(plan, one, module) | {"is_combined": True} for one in cells]}
 
 
