@@ -28,6 +28,7 @@ ROCM, CUDA, CPU = "rocm6.4-linux-x86_64", "cuda12.8-linux-x86_64", "cpu-linux-x8
 
 PLAIN, CMAKE, TORCH = "plain Ninja", "CMake with Ninja", "torch cpp_extension"
 COLD, UNCHANGED, FRESH = "fatwheel, cold", "fatwheel, nothing changed", "fatwheel, fresh checkout"
+REST = "the backend and the audit, alone"
 
 PYPROJECT = """\
 [build-system]
@@ -119,6 +120,7 @@ class Round:
         yield PLAIN, self._plain()
         yield COLD, self._fatwheel(self._checkout, "first")
         yield UNCHANGED, self._fatwheel(self._checkout, "first")
+        yield REST, self._rest()
         copy = shutil.copytree(self._checkout, self._folder / "fresh", copy_function=shutil.copy)
         yield FRESH, self._fatwheel(copy, "second")
         yield CMAKE, self._cmake()
@@ -130,6 +132,13 @@ class Round:
         command = [*FATWHEEL, "build", "--cell", self._cell, "-j", self._jobs, *folders]
         cache = {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_REMOTE_STORAGE": ""}
         return timed(checkout, command, **cache)
+
+    def _rest(self) -> Timing:
+        """What plain Ninja leaves to be done, by the commands that a user would run for it."""
+        project = next(self._checkout.rglob("pyproject.toml")).parent
+        backend = [sys.executable, "-m", "build", "-wn", "-o", self._folder / "pure", project]
+        (wheel,) = self._folder.glob("first-dist/*.whl")
+        return timed(self._checkout, backend, [*FATWHEEL, "audit", "--offline", wheel])
 
     def _export(self, form: str) -> str:
         options = ["--cell", self._cell, "--format", form, "--build-dir", f"{self._folder}/plain"]
@@ -256,8 +265,10 @@ def report(case: Case, medians: dict[str, Timing]) -> bool:
     print("| build | seconds | CPU seconds | against plain Ninja |\n|---|---|---|---|")
     for who, timing in medians.items():
         gain = medians[PLAIN].wall / timing.wall
-        print(f"| {who} | {timing.wall:.1f} | {timing.cpu:.1f} | {gain:.2f}x |")
-    met = []
+        print(f"| {who} | {timing.wall:.2f} | {timing.cpu:.1f} | {gain:.2f}x |")
+    extra, rest = medians[COLD].wall - medians[PLAIN].wall, medians[REST].wall
+    met = [extra <= rest]
+    print(f"{COLD}: {extra:+.2f} s on {PLAIN}; at most {rest:.2f} s{'' if met[0] else ' MISSED'}")
     for ours, peer, target in case.targets:
         gain = medians[peer].wall / medians[ours].wall
         met.append(gain >= target)
