@@ -136,7 +136,7 @@ class Round:
     def _rest(self) -> Timing:
         """What plain Ninja leaves to be done, by the commands that a user would run for it."""
         project = next(self._checkout.rglob("pyproject.toml")).parent
-        backend = [sys.executable, "-m", "build", "-wn", "-o", self._folder / "pure", project]
+        backend = [sys.executable, "-m", "build", "-wn", "-o", f"{self._folder}/pure", str(project)]
         (wheel,) = self._folder.glob("first-dist/*.whl")
         return timed(self._checkout, backend, [*FATWHEEL, "audit", "--offline", wheel])
 

@@ -13,6 +13,7 @@ from fatwheel.core.resources import available_memory, job_count, usable_cores
 from support.builds import (
     Barrier,
     compiled,
+    jobs_run,
     package,
     read_until,
     running_build,
@@ -69,6 +70,13 @@ def test_the_flag_wins_over_max_jobs(monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "many")
     with pytest.raises(InputError, match="MAX_JOBS is 'many'"):
         job_count(None)
+
+
+def test_a_first_build_starts_with_the_source_that_includes_the_most(project):
+    files = {"csrc/a.cpp": "int a;", "csrc/b.cpp": '#include "big.h"', "csrc/c.cpp": "int c, d;"}
+    project.write(package(files | {"csrc/big.h": "extern int b;\n" * 100}))
+    said = project.run("build", "-j", "1", env={"FATWHEEL_DISABLE": "ccache"}, expect=0).err
+    assert jobs_run(said)[:3] == ["csrc/b.cpp", "csrc/c.cpp", "csrc/a.cpp"]
 
 
 @pytest.mark.parametrize(

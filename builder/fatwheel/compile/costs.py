@@ -1,8 +1,9 @@
 """How many jobs run at once: by the memory that each source took last."""
 
 import json
+import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from fatwheel.core.storage import write_if_changed
 
 _FORMAT = 1
 _GIB = 1 << 30
+_BYTES_OF_A_SMALL_FILE = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ class Costs:
     def _peak(self, job: Job) -> int:
         return self._known[job.title][1] if job.title in self._known else _usual_peak(job)
 
-    def seconds(self, job: Job) -> float:
-        """With no record, only the order matters: device code takes longest."""
-        guess = 1.0 + (1 if job.arch else job.purposes[0].targets)
-        return self._known.get(job.title, (guess, 0))[0]
+    def seconds(self, job: Job, size: Callable[[Job], int]) -> float:
+        """With no record, only the order matters: much code, for many targets, takes longest."""
+        if job.title in self._known:
+            return self._known[job.title][0]
+        passes = 1 + (1 if job.arch else job.purposes[0].targets)
+        return passes * math.sqrt(1 + size(job) / _BYTES_OF_A_SMALL_FILE)
 
     def save(self) -> None:
         with suppress(OSError):  # a full disk has been reported already

@@ -138,9 +138,10 @@ class ObjectJobs:
 
     def _can_skip_optimizer(self, one: Source) -> bool:
         """Host code never does, since inlining decides which symbols a link finds."""
+        if not (Speedup.SHORTCUTS.is_on and self._is_device(one)):
+            return False
         matters = re.compile("|".join(gate_table("optimizer")["matters_under"]))
-        is_plain = not any(map(matters.search, one.flags()))
-        return self._is_device(one) and is_plain and Speedup.SHORTCUTS.is_on
+        return not any(map(matters.search, one.flags()))
 
     def _bundler(self, one: Source, flags: list[str]) -> Bundler | None:
         if not (one.unit.archs and self._cell.backend.bundles_targets and Speedup.SPLIT.is_on):

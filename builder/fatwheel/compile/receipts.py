@@ -18,7 +18,7 @@ _FORMAT = 4
 class Tracker:
     def __init__(self) -> None:
         self.disk = Disk()
-        self._step = cache(self._step_uncached)
+        self._step, self._size = cache(self._step_uncached), cache(self._size_uncached)
 
     def gather(self, job: Job, through_header: Inputs | None) -> Inputs:
         """After the job has run."""
@@ -40,6 +40,17 @@ class Tracker:
     def is_settled(self, job: Job, inputs: Inputs) -> bool:
         paths = self._step(job).paths(_respelled(inputs, job.paths.real))
         return all(map(self.disk.is_settled, paths))
+
+    def size(self, job: Job) -> int:
+        """Before it runs: the bytes of its source, and of the project's files that this names."""
+        if job.kind is not Kind.OBJECT:
+            return 0
+        step = self._step(job)
+        own = tuple(sorted(folder for folder in step.search if step.is_own(f"{folder}/")))
+        return self._size(self.disk.absolute(step.folder, job.subject), own)
+
+    def _size_uncached(self, source: str, folders: Sequence[str]) -> int:
+        return sum(len(self.disk.text(file).content) for file in self.disk.chains(source, folders))
 
     def _step_uncached(self, job: Job) -> Step:
         paths, jobs = job.paths, f"{job.home.folder.parent}/"

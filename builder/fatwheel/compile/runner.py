@@ -134,8 +134,9 @@ class Runner:
     def _compile(self, batch: list[Job]) -> None:
         headers = dict.fromkeys(job.header for job in batch if job.header)
         due = [job for job in headers if job not in self._results and not self._keep(job)]
-        jobs = [*due, *sorted(batch, key=self._costs.seconds, reverse=True)]
-        self._progress.expect({job: self._costs.seconds(job) for job in jobs})
+        seconds = {job: self._costs.seconds(job, self._tracker.size) for job in (*due, *batch)}
+        jobs = [*due, *sorted(batch, key=seconds.__getitem__, reverse=True)]
+        self._progress.expect(seconds)
         limits = self._costs.limits(jobs, self._most_jobs, available_memory())
         if limits.jobs < min(self._most_jobs, len(jobs)):
             say(f"memory has room for {limits.jobs} of {self._most_jobs} jobs at once")
