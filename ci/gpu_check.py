@@ -38,6 +38,7 @@ SHAPES = [
     (1250, 900, 1800),
     (4200, 600, 130),
     (100, 4096, 1024),
+    (4100, 40, 300),
 ]
 LARGE_SHAPES = [
     (1, 28672, 1024),
@@ -107,12 +108,24 @@ def large_products(fk: Any) -> None:
 
 
 def every_tile(fk: Any) -> None:
-    """Row counts that take each height of Hopper's wide tiles, and overlap the last tile."""
-    for weight, dtype in every_weight(fk, 8185, 900):
-        dense = dense_of(weight)
-        for m in (33, 61, 90, 125, 187, *range(247, 512, 32), 1001):
-            x = normal(m, 900, dtype=dtype)
-            assert_product(fk.linear(x, weight), x, weight, dense=dense)
+    """Row counts that take each height of Hopper's wide tiles, with two groups of warps and with
+    three, and overlap the last tile. Only one of the widths lets the copy engine write y."""
+    for n, step in (8184, 8), (8185, 40):
+        for weight, dtype in every_weight(fk, n, 900):
+            dense = dense_of(weight)
+            for m in (*range(37, 700, step), 1001, 1290):
+                x = normal(m, 900, dtype=dtype)
+                assert_product(fk.linear(x, weight), x, weight, dense=dense)
+
+
+def changing_shapes(fk: Any) -> None:
+    """An eager call reuses what it worked out for an earlier x of that type and shape."""
+    for name in FORMATS:
+        weights = [pack(fk, name, normal(2048, 256)) for _ in range(2)]
+        for shape in [(1,), (2,), (1, 2), (2, 1), (300,), ()] * 2:
+            for weight, dtype in itertools.product(weights, DTYPES[: 1 + name.startswith("int")]):
+                x = normal(*shape, 256, dtype=dtype)
+                assert_product(fk.linear(x, weight), x, weight)
 
 
 def dense_route(fk: Any) -> None:
@@ -267,6 +280,7 @@ ALL: list[Check] = [
     *QUICK,
     large_products,
     every_tile,
+    changing_shapes,
     dense_route,
     graphs,
     side_stream,

@@ -7,7 +7,7 @@ namespace {
 
 struct Int2 {
   static constexpr int kFormat = FK_INT2;
-  static constexpr bool kManyHeights = false;
+  static constexpr int kBatchStride = 4;
   using Sum = int;
 
   // The A fragment of a chunk's first or last 32 values, from its words of rows g and g+8.
@@ -18,6 +18,11 @@ struct Int2 {
   }
 
   FK_DEVICE void begin(const Problem&, int) {}
+  static FK_DEVICE int dtype(const Problem& p) { return p.dtype; }
+
+  static FK_DEVICE float row_scale(const Problem& p, int n) {
+    return static_cast<const float*>(p.w.scales)[n];
+  }
 
   template <class Step, int kPanels, int kBatches>
   static FK_DEVICE void multiply(const Problem&, const Step& step,
@@ -38,8 +43,7 @@ struct Int2 {
 
   // A row's results share one reciprocal; dividing each would cost more than a short product.
   template <int kBatches>
-  static FK_DEVICE float finish(const Problem& p, int sum, int m, int n) {
-    const float scale = static_cast<const float*>(p.w.scales)[n];
+  static FK_DEVICE float finish(const Problem& p, int sum, int m, float scale) {
     return static_cast<float>(sum - p.x_sums[m]) * without_late_factor(scale) *
            __fdividef(1.f, p.x_scales[m]) * late_factor(scale);
   }

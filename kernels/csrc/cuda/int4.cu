@@ -90,8 +90,8 @@ struct Group {
 
 // kRun slices in a row share their group.
 template <class T, int kFormat, int kRun>
-struct Int4Op : FloatOp<kFormat> {
-  static constexpr bool kManyHeights = kFormat == FK_INT4 && kRun == kSlices;
+struct Int4Op : FloatOp<T, kFormat> {
+  static constexpr int kBatchStride = kFormat == FK_INT4 && kRun == kSlices ? 1 : 4;
 
   template <class Group, int kBatches, class Activations>
   static FK_DEVICE void multiply_slice(float (&sums)[kBatches][4], const Group& group, uint4 chunks,
@@ -105,7 +105,7 @@ struct Int4Op : FloatOp<kFormat> {
   }
 
   template <int kBatches>
-  static FK_DEVICE float finish(const Problem&, float sum, int, int) {
+  static FK_DEVICE float finish(const Problem&, float sum, int, float) {
     return sum * (1 / Group<T, scales_weights(kBatches, kRun)>::kUnit);
   }
 

@@ -3,10 +3,12 @@
 //
 // A format supplies an Op with:
 //   kFormat, Sum                 its fk_format and accumulator type
-//   kManyHeights                 whether wide tiles that fit x closely are worth compiling
+//   kBatchStride                 the batches between one height of wide tile and the next
 //   begin(p, first_n)            prepares for a warp's rows of W
 //   multiply(p, step, sums)      adds one step's products to sums[panel][batch]
-//   finish(p, sum, m, n)         turns a whole sum into y[m][n], before the bias
+//   dtype(p)                     that of y, as a constant where it is one
+//   row_scale(p, n)              what finish needs to know of row n of W
+//   finish(p, sum, m, scale)     turns a whole sum into y[m][n], before the bias
 #pragma once
 
 #include "result.cuh"
@@ -70,9 +72,16 @@ Kernel kernel() {
   return {matmul<Op, kBatches, kJoint>, kBatches, kJoint};
 }
 
-template <class Op, int... kBatches>
+// The lowest tiles wait for memory or for decoding, so a close fit gains little there.
+template <class Op, int kNext = kMinBatches, int... kBatches>
 fk_status multiply_wide(const Problem& p, cudaStream_t stream) {
-  return launch_best_matmul(kernel<Op, 4>(), {{wide_matmul<Op, kBatches>, kBatches}...}, p, stream);
+  if constexpr (kNext <= kMaxBatches) {
+    constexpr int kStride = kNext == kMinBatches ? 4 : Op::kBatchStride;
+    return multiply_wide<Op, kNext + kStride, kBatches..., kNext>(p, stream);
+  } else {
+    return launch_best_matmul(kernel<Op, 4>(), {{wide_matmul<Op, kBatches>, kBatches}...}, p,
+                              stream);
+  }
 }
 
 template <class Op>
@@ -89,11 +98,7 @@ fk_status multiply(const Problem& p, cudaStream_t stream) {
   // The wide kernel has the hardware convert fp8, which knows only e4m3fn.
   if (p.m <= 4 * kBatchRows || p.w.dtype == FK_E4M3FNUZ)
     return launch_matmul(kernel<Op, 4>(), p, stream);
-  if constexpr (Op::kManyHeights) {
-    return multiply_wide<Op, 8, 12, 16, 18, 20, 22, 24, 26, 28, 30, 32>(p, stream);
-  } else {
-    return multiply_wide<Op, 8, 16, 24, 32>(p, stream);
-  }
+  return multiply_wide<Op>(p, stream);
 }
 
 template <template <class, int...> class Op, int... kOptions>
@@ -102,17 +107,19 @@ fk_status multiply(const Problem& p, cudaStream_t stream) {
                            : multiply<Op<__nv_bfloat16, kOptions...>>(p, stream);
 }
 
-// The base of an Op whose float32 sums need no scaling.
-template <int kFormatCode>
+// The base of an Op that sums in float32.
+template <class T, int kFormatCode>
 struct FloatOp {
   static constexpr int kFormat = kFormatCode;
-  static constexpr bool kManyHeights = true;
+  static constexpr int kBatchStride = 1;
   using Sum = float;
   FK_DEVICE void begin(const Problem&, int) {}
+  static FK_DEVICE int dtype(const Problem&) { return kIsHalf<T> ? FK_F16 : FK_BF16; }
+  static FK_DEVICE float row_scale(const Problem&, int) { return 1; }
 
   template <int kBatches>
-  static FK_DEVICE float finish(const Problem&, float sum, int, int) {
-    return sum;
+  static FK_DEVICE float finish(const Problem&, float sum, int, float scale) {
+    return sum * scale;
   }
 };
 

@@ -23,7 +23,7 @@ FK_DEVICE void write_result(const Problem& p, const Tiling& t, const Warp& warp,
   const int threads = t.row_warps * t.teams * kLanes;
   const int stride = partial_sum_stride(t.row_warps), team_stride = kBatches * kBatchRows * stride;
   const int column = warp.row * kWarpRows + lane(), n = warp.first_panel * kPanelRows + column;
-  const float bias = bias_of(p, n);
+  const float bias = bias_of(p, n), scale = Op::row_scale(p, min(n, static_cast<int>(p.w.n) - 1));
   auto* mine = shared + warp.team * team_stride + lane() % 4 * 2 * stride + warp.row * kWarpRows +
                lane() / 4;
   sync_threads(kResultBarrier, threads);
@@ -46,7 +46,8 @@ FK_DEVICE void write_result(const Problem& p, const Tiling& t, const Warp& warp,
       if (team < t.teams) sum += shared[team * team_stride + row * stride + column];
     const int m = warp.first_m + row;
     if (n < p.w.n)
-      p.y[m * p.w.n + n] = from_float(Op::template finish<kBatches>(p, sum, m, n) + bias, p.dtype);
+      p.y[m * p.w.n + n] =
+          from_float(Op::template finish<kBatches>(p, sum, m, scale) + bias, Op::dtype(p));
   }
 }
 

@@ -5,7 +5,9 @@ namespace fk::cuda {
 namespace {
 
 template <class T>
-struct Sparse : FloatOp<FK_SPARSE> {
+struct Sparse : FloatOp<T, FK_SPARSE> {
+  static constexpr int kBatchStride = 2;
+
   template <class Step, int kPanels, int kBatches>
   static FK_DEVICE void multiply(const Problem&, const Step& step,
                                  float (&sums)[kPanels][kBatches][4]) {

@@ -5,7 +5,7 @@ namespace fk::cuda {
 namespace {
 
 template <class T>
-struct Swizzled : FloatOp<FK_SWIZZLE> {
+struct Swizzled : FloatOp<T, FK_SWIZZLE> {
   template <class Step, int kPanels, int kBatches>
   static FK_DEVICE void multiply(const Problem&, const Step& step,
                                  float (&sums)[kPanels][kBatches][4]) {
@@ -20,7 +20,7 @@ struct Swizzled : FloatOp<FK_SWIZZLE> {
 };
 
 template <class T>
-struct SwizzledFp8 : FloatOp<FK_SWIZZLE_FP8> {
+struct SwizzledFp8 : FloatOp<T, FK_SWIZZLE_FP8> {
   // The part of row n's scale that its weights get. Sums of fp16 are far from float32's limits.
   static FK_DEVICE float early(const Problem& p, int n) {
     return kIsHalf<T> || !p.w.scales ? 1 : early_factor(static_cast<const float*>(p.w.scales)[n]);
@@ -86,15 +86,19 @@ struct SwizzledFp8 : FloatOp<FK_SWIZZLE_FP8> {
                           float (&sums)[kPanels][kBatches][4]) const {
     const bool fnuz = p.w.dtype == FK_E4M3FNUZ;
     uint2 marks[kPanels] = {};
+    // All at once, so that the second half arrives while the first is multiplied.
+    uint4 pairs[kTileChunks];
+    if constexpr (Step::kWide)
+#pragma unroll
+      for (int chunk = 0; chunk < kTileChunks; ++chunk) pairs[chunk] = step.code_pairs(chunk);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const auto x = step.activations(i);
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         if constexpr (Step::kWide) {
-          const uint4 first = step.code_pairs(panel, 2 * i),
-                      last = step.code_pairs(panel, 2 * i + 1);
-          add_products<T>(sums[panel], convert(first, panel), convert(last, panel), x);
+          add_products<T>(sums[panel], convert(pairs[2 * i], panel),
+                          convert(pairs[2 * i + 1], panel), x);
         } else {
           const uint4 codes = step.values(panel, i);
           marks[panel].x |= nan_marks(codes.x, fnuz) | nan_marks(codes.z, fnuz);
@@ -108,10 +112,8 @@ struct SwizzledFp8 : FloatOp<FK_SWIZZLE_FP8> {
     }
   }
 
-  template <int kBatches>
-  static FK_DEVICE float finish(const Problem& p, float sum, int, int n) {
-    if (!p.w.scales) return sum;
-    return sum * __fdividef(static_cast<const float*>(p.w.scales)[n], early(p, n));
+  static FK_DEVICE float row_scale(const Problem& p, int n) {
+    return p.w.scales ? __fdividef(static_cast<const float*>(p.w.scales)[n], early(p, n)) : 1;
   }
 
   Pair<T> early_factors[kWarpPanels][2];  // of rows g and g+8

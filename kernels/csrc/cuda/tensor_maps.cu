@@ -95,4 +95,11 @@ fk_status describe_tensors(const Problem& p, const WideTiling& t, TensorMaps* ma
   return describe(p, t, maps);
 }
 
+fk_status describe_result(const Problem& p, const WideTiling& t, CUtensorMap* map) {
+  const int64_t bytes = p.w.n * sizeof(uint16_t);
+  return encode(
+      matrix(p.y, p.m, bytes, bytes, t.tile_rows, kWideSegmentBytes, CU_TENSOR_MAP_SWIZZLE_128B),
+      map);
+}
+
 }  // namespace fk::cuda

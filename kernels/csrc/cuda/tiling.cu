@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <map>
-#include <tuple>
 
 #include "tiling.cuh"
 
@@ -9,7 +7,6 @@ namespace {
 
 constexpr int kSchedulers = 4;
 constexpr int kMinSlots = 3;
-constexpr size_t kMaxPlans = 1024;
 
 class Planner {
  public:
@@ -108,25 +105,15 @@ struct Plan {
   bool hopper;
 };
 
-// A thread remembers its plans, since making one is a good part of a small product's time.
-fk_status plan_for(const Kernel& kernel, const Problem& p, Plan* plan) {
-  using Key = std::tuple<const void*, int, int, int64_t, int64_t, int64_t, bool>;
-  thread_local std::map<Key, Plan> known;
-  const auto* function = reinterpret_cast<const void*>(kernel.function);
-  const Key key{function, p.device, p.m, p.w.n, p.w.k, p.w.group_size, p.w.zeros != nullptr};
-  if (const auto found = known.find(key); found != known.end()) {
-    *plan = found->second;
-    return FK_OK;
-  }
+fk_status make_plan(const Kernel& kernel, const Problem& p, Plan* plan) {
   KernelLimits limits;
-  FK_TRY(kernel_limits(function, &limits));
+  FK_TRY(kernel_limits(reinterpret_cast<const void*>(kernel.function), &limits));
   const Planner planner(p, kernel, limits);
   const Tiling t = planner.best();
   const int warps = t.row_warps * t.teams + limits.hopper;  // one more loads
   const dim3 grid(planner.blocks(t)), block(warps * kLanes);
   const Launch how{grid, block, nullptr, planner.shared_bytes(t), limits.hopper, limits.function};
-  if (known.size() >= kMaxPlans) known.clear();
-  *plan = known[key] = {t, how, limits.hopper};
+  *plan = {t, how, limits.hopper};
   return FK_OK;
 }
 
@@ -142,7 +129,8 @@ fk_status launch_better_matmul(const Kernel& plain, const Kernel& joint, const P
 
 fk_status launch_matmul(const Kernel& kernel, const Problem& p, cudaStream_t stream) {
   Plan plan;
-  FK_TRY(plan_for(kernel, p, &plan));
+  FK_TRY(remembered_plan(reinterpret_cast<const void*>(kernel.function), p, &plan,
+                         [&] { return make_plan(kernel, p, &plan); }));
   plan.how.stream = stream;
   TensorMaps maps{};
   if (plan.hopper) FK_TRY(describe_tensors(p, plan.tiling, &maps));

@@ -9,6 +9,9 @@
 
 #include <cuda.h>
 
+#include <map>
+#include <tuple>
+
 #include "problem.cuh"
 
 namespace fk::cuda {
@@ -83,6 +86,23 @@ struct TensorMaps {
 };
 
 fk_status describe_tensors(const Problem& p, const Tiling& t, TensorMaps* maps);
+
+// A thread remembers its plans, since making one is a good part of a small product's time.
+template <class Plan, class Make>
+fk_status remembered_plan(const void* kernel, const Problem& p, Plan* plan, Make make) {
+  constexpr size_t kMaxPlans = 1024;
+  using Key = std::tuple<const void*, int, int, int64_t, int64_t, int64_t, bool>;
+  thread_local std::map<Key, Plan> known;
+  const Key key{kernel, p.device, p.m, p.w.n, p.w.k, p.w.group_size, p.w.zeros != nullptr};
+  if (const auto found = known.find(key); found != known.end()) {
+    *plan = found->second;
+    return FK_OK;
+  }
+  FK_TRY(make());
+  if (known.size() >= kMaxPlans) known.clear();
+  known[key] = *plan;
+  return FK_OK;
+}
 
 struct Kernel {
   void (*function)(Problem, Tiling, TensorMaps);

@@ -1,8 +1,7 @@
 // The kernel for many rows of x on sm_90a. It runs the Ops of matmul.cuh; see wide_tiling.cuh.
 #pragma once
 
-#include "result.cuh"
-#include "wide_ring.cuh"
+#include "wide_result.cuh"
 
 namespace fk::cuda {
 
@@ -15,7 +14,7 @@ class WideStep {
 
   // Panels past the end of W repeat the last one; their results are dropped.
   FK_DEVICE WideStep(const WideTiling& t, const Tile& tile, int panel) : t_(t) {
-    const int in_block = min(panel, t.panels - 1 - tile.first_panel);
+    const int in_block = min(tile.first_panel + panel, t.panels - 1) - tile.first_loaded_panel();
     const auto start = [&](int array) { return t.offsets[array] + in_block * t.step_bytes[array]; };
     const int in_values = kFormat == FK_SWIZZLE_FP8 ? lane() / 4 * kChunkBytes + lane() % 4 * 2
                                                     : lane() * kChunkBytes;
@@ -38,7 +37,7 @@ class WideStep {
   }
 
   // A chunk of fp8 as an A fragment with two codes in each word.
-  FK_DEVICE uint4 code_pairs(int, int chunk) const {
+  FK_DEVICE uint4 code_pairs(int chunk) const {
     constexpr int kLowerRows = 8 * kChunkBytes;
     const uint32_t at = slot_ + values_ + chunk * kPanelRows * kChunkBytes;
     return {load_2_bytes(at), load_2_bytes(at + kLowerRows), load_2_bytes(at + 8),
@@ -72,78 +71,12 @@ class WideStep {
   uint32_t slot_, previous_, current_ = 0;
 };
 
-// The second team hands its sums to the first through the ring, which has no further tile to hold.
-template <class Sum, int kBatches>
-FK_DEVICE void join_teams(int team, char* shared, Sum (&sums)[kBatches][4]) {
-  constexpr int kThreads = kGroupWarps * kLanes;
-  Sum* mine = reinterpret_cast<Sum*>(shared) + threadIdx.x % kThreads;
-  sync_threads(1, 2 * kThreads);
-  if (team)
-#pragma unroll
-    for (int i = 0; i < 4 * kBatches; ++i) mine[i * kThreads] = sums[i / 4][i % 4];
-  sync_threads(1, 2 * kThreads);
-  if (!team)
-#pragma unroll
-    for (int i = 0; i < 4 * kBatches; ++i) sums[i / 4][i % 4] += mine[i * kThreads];
-}
-
-// A warp transposes one panel's results for 16 rows of x, and stores them.
-FK_DEVICE void write_rows(const Problem& p, int first_m, int end_m, int first_n, char* staging,
-                          uint4 results) {
-  // Every four rows the two octets change places, against bank conflicts.
-  const auto octet_at = [&](int row, int half) {
-    return reinterpret_cast<Octet<uint16_t>*>(staging) + row * 2 + (half ^ row / 4 % 2);
-  };
-  const auto* target = octet_at(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2);
-  store_matrices_transposed(shared_address(target), results);
-  __syncwarp();
-  const Octet<uint16_t>* octet = octet_at(lane() / 2, lane() % 2);
-  const int m = first_m + lane() / 2, column = first_n + lane() % 2 * kOctet;
-  uint16_t* y = p.y + m * p.w.n + column;
-  if (first_n + kPanelRows <= p.w.n && is_whole_octet(p.y, kOctet) && p.w.n % kOctet == 0) {
-    if (m < end_m) *reinterpret_cast<uint4*>(y) = *reinterpret_cast<const uint4*>(octet);
-  } else if (m < end_m) {
-#pragma unroll 1
-    for (int i = 0; i < min(static_cast<int>(p.w.n) - column, kOctet); ++i) y[i] = octet->items[i];
-  }
-  __syncwarp();
-}
-
 template <class Op, int kBatches>
-FK_DEVICE void write_panel(const Problem& p, int first_m, int end_m, int first_n, char* staging,
-                           const typename Op::Sum (&sums)[kBatches][4]) {
-  // A run's loads of scales overlap, where none can move past a store. A longer run would spill.
-  constexpr int kRun = kBatches % 8 ? 2 : 8;
-  const auto n_of = [&](int half) {
-    return min(first_n + half * kOctet + lane() / 4, static_cast<int>(p.w.n) - 1);
-  };
-  const float biases[] = {bias_of(p, n_of(0)), bias_of(p, n_of(1))};
-#pragma unroll
-  for (int first = 0; first < kBatches; first += kRun) {
-    uint32_t pairs[2 * kRun];
-#pragma unroll
-    for (int i = 0; i < 2 * kRun; ++i) {
-      const int batch = first + i / 2, half = i % 2;
-      const auto result = [&](int j) {
-        const int m = min(first_m + batch * kBatchRows + lane() % 4 * 2 + j, p.m - 1);
-        return Op::template finish<kBatches>(p, sums[batch][half * 2 + j], m, n_of(half)) +
-               biases[half];
-      };
-      pairs[i] = from_floats(result(0), result(1), p.dtype);
-    }
-#pragma unroll
-    for (int i = 0; i < 2 * kRun; i += 4)
-      write_rows(p, first_m + (first + i / 2) * kBatchRows, end_m, first_n, staging,
-                 {pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]});
-  }
-}
-
-template <class Op, int kBatches>
-FK_DEVICE void multiply_tiles(const Problem& p, const WideTiling& t, char* shared, int warp) {
-  const int team = t.teams > 1 ? warp / kGroupWarps : 0;
+FK_DEVICE void multiply_tiles(const Problem& p, const WideTiling& t, char* shared, uint32_t ring,
+                              int warp) {
+  const int group = warp / kGroupWarps, team = t.teams > 1 ? group : 0;
   const int panel = warp - team * kGroupWarps;
-  char* staging = shared + t.barrier_offset + kWideBarrierBytes + warp * kStagingBytes;
-  Slot slot(t, shared_address(shared), team);
+  Slot slot(t, ring, team);
   for (Tile tile(t); tile.locate(); tile.advance()) {
     const int first_n = (tile.first_panel + panel) * kPanelRows;
     typename Op::Sum sums[1][kBatches][4] = {};
@@ -155,38 +88,49 @@ FK_DEVICE void multiply_tiles(const Problem& p, const WideTiling& t, char* share
     do {
       slot.await_full();
       step.move_to(slot);
-      op.multiply(p, step, sums);
       slot.advance(t.teams);
+      op.multiply(p, step, sums);
     } while ((number += t.teams) < t.steps);
     await_sums(sums);
     step.release();
-    if constexpr (may_have_teams(kBatches))
-      if (t.teams > 1) join_teams(team, shared, sums[0]);
-    if (team) return;
-    const int end_m = min(tile.first_m + t.tile_rows, p.m);
-    write_panel<Op>(p, tile.first_m, end_m, first_n, staging, sums[0]);
+    uint32_t staging = ring + kTeamResultSlot * t.slot_bytes;
+    if (t.teams > 1) {
+      join_teams(team, shared, sums[0]);
+      if (team) return;
+    } else {
+      staging = slot.take_for_results(group);
+    }
+    stage_panel<Op>(p, tile.first_m, first_n, staging, sums[0]);
+    meet_storing_warp(group);
   }
 }
 
 // Without wgmma the kernel is empty, and its bound of one warp tells the host so.
 template <class Op, int kBatches>
-__global__ void __launch_bounds__(kHasWgmma ? kWideThreads : kLanes, 1)
-    wide_matmul(const Problem p, const WideTiling t, const __grid_constant__ TensorMaps maps) {
+__global__ void __launch_bounds__(kHasWgmma ? wide_threads(max_groups(kBatches)) : kLanes, 1)
+    wide_matmul(const Problem p, const WideTiling t, const __grid_constant__ TensorMaps maps,
+                const __grid_constant__ CUtensorMap y) {
   if constexpr (kHasWgmma) {
     extern __shared__ __align__(1024) char shared[];
     const int warp = __shfl_sync(~0u, threadIdx.x / kLanes, 0);
-    if (threadIdx.x == kWideWarps * kLanes) prefetch_first_steps<Op::kFormat>(t, maps);
-    init_wide_ring(t, shared_address(shared));
+    // The shuffle keeps the compiler from working the address out anew in every step.
+    const uint32_t ring = __shfl_sync(~0u, shared_address(shared), 0);
+    if (threadIdx.x == t.groups * kGroupThreads) prefetch_first_steps<Op::kFormat>(t, maps);
+    init_wide_ring(t, ring);
     await_predecessor();
     release_successor();
-    // The sums need the registers that the loading warps can spare.
-    if (warp >= kWideWarps) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (threadIdx.x == kWideWarps * kLanes)
-        fill_wide_ring<Op::kFormat>(t, maps, shared_address(shared));
+    // The sums need the registers that the loading and storing warps can spare.
+    constexpr bool kCrowded = max_groups(kBatches) == 3;
+    if (const int helper = warp - t.groups * kGroupWarps; helper >= 0) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCrowded ? 32 : 40));
+      if (helper == 0) {
+        if (is_elected()) fill_wide_ring<Op::kFormat>(t, maps, ring);
+      } else if (helper * kGroupWarps <= t.block_panels) {
+        store_tiles(p, t, y, ring, helper - 1);
+      }
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      multiply_tiles<Op, kBatches>(p, t, shared, warp);
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCrowded ? 160 : 232));
+      multiply_tiles<Op, kBatches>(p, t, shared, ring, warp);
     }
   }
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "wide_tiling.cuh"
 
@@ -8,13 +9,16 @@ namespace {
 constexpr int kBandRows = 2048;  // of x
 constexpr int kClusterBlocks = 2;
 constexpr int kStagger = 3;
+constexpr int kGroupsAndTeams[][2] = {{2, 1}, {2, 2}, {3, 1}};
 
-// For `estimate`, fitted to an H100's times on layers from 768 x 768 to 28672 x 8192.
-constexpr double kLoadedBytesPerCycle = 63;
-constexpr double kCyclesPerWeightByte = 0.0135;
-constexpr double kCyclesPerDecodedWeight = 0.0033;
-constexpr double kCyclesPerTile = 1000;
-constexpr double kIdleWorth = 0.25;  // an idle multiprocessor leaves the others its share of power
+// For `estimate`, fitted to an H200's times on layers from 768 x 768 to 28672 x 8192.
+constexpr double kLoadedBytesPerCycle = 67;
+constexpr double kCyclesPerLoadedWeightByte = 0.0013;
+constexpr double kCyclesPerWeightByte = 0.0133;
+constexpr double kCyclesPerDecodedWeight = 0.0052;
+constexpr double kCyclesPerSparseWeight = 0.0083;
+constexpr double kCyclesPerTile = 440;
+constexpr double kIdleWorth = 0.27;  // an idle multiprocessor leaves the others its share of power
 constexpr double kLeastFill = 0.45;  // tiles of 64 x 64 a multiprocessor, below which `plain` wins
 
 int64_t tiles(const WideTiling& t) {
@@ -25,11 +29,11 @@ int x_bytes(const Problem& p, int rows) {
   return wide_segments(p.w.format) * rows * kWideSegmentBytes;
 }
 
-constexpr int kBytesAfterRing = kWideBarrierBytes + kWideWarps * kStagingBytes;
-
 void lay_out_ring(const Problem& p, int shared_bytes, WideTiling* t) {
   const int format = p.w.format;
-  int end = x_bytes(p, t->x_rows);
+  // The weights may lie in the last batch's rows that are not loaded, which can gain a slot.
+  const int x_rows = t->batches * kBatchRows;
+  int end = x_bytes(p, x_rows) - std::min(x_rows - t->tile_rows, kBatchRows) * kWideSegmentBytes;
   t->stage_bytes = x_bytes(p, t->tile_rows);
   for (int array = 0; array < kArrays; ++array) {
     t->step_bytes[array] = step_bytes(p.w, array) * wide_step_chunks(format) / step_chunks(format);
@@ -38,29 +42,29 @@ void lay_out_ring(const Problem& p, int shared_bytes, WideTiling* t) {
     t->stage_bytes += t->block_panels * t->step_bytes[array];
   }
   t->slot_bytes = round_up(end, kSwizzleAlignment);
-  const int slots = std::min((shared_bytes - kBytesAfterRing) / t->slot_bytes, kWideSlots);
-  // A slot always serves the same team, which could otherwise mistake one lap for another.
-  t->slots = slots / t->teams * t->teams;
+  t->slots = std::min((shared_bytes - kWideBarrierBytes) / t->slot_bytes, kWideSlots);
   t->barrier_offset = t->slots * t->slot_bytes;
 }
 
-WideTiling wide_tiling(const Problem& p, const WideKernel& kernel, int teams, int shared_bytes) {
+WideTiling wide_tiling(const Problem& p, int groups, int teams, int batches, int shared_bytes) {
   WideTiling t{};
+  t.groups = groups;
   t.teams = teams;
-  t.block_panels = kWideWarps / teams;
-  t.x_rows = kernel.batches * kBatchRows;
+  t.batches = batches;
+  t.block_panels = groups / teams * kGroupWarps;
   t.panels = ceil_div(p.w.n, kPanelRows);
   t.steps = ceil_div(p.w.k, wide_step_columns(p.w.format));
-  t.x_blocks = ceil_div(p.m, t.x_rows);
+  const int row_blocks = ceil_div(t.panels, t.block_panels);
+  t.cluster_blocks = row_blocks > 1 ? kClusterBlocks : 1;
+  t.row_clusters = ceil_div(row_blocks, t.cluster_blocks);
+  t.x_blocks = ceil_div(p.m, batches * kBatchRows);
   // The copy engine is slow to make up rows past the end of x, so the last tile overlaps the one
   // before it instead. Both write the same results there.
-  t.tile_rows = round_up(ceil_div(p.m, t.x_blocks), kClusterBlocks * kBatchRows);
+  t.tile_rows = round_up(ceil_div(p.m, t.x_blocks), t.cluster_blocks);
   t.last_first_m = std::max(p.m - t.tile_rows, 0);
-  const int row_blocks = ceil_div(t.panels, t.block_panels);
-  t.cluster_blocks = row_blocks % kClusterBlocks ? 1 : kClusterBlocks;
-  t.row_clusters = row_blocks / t.cluster_blocks;
-  t.band = ceil_div(kBandRows, t.x_rows);
-  t.streams_weights = t.x_blocks <= 2;
+  t.last_first_panel = std::max(t.panels - t.block_panels, 0);
+  t.band = ceil_div(kBandRows, batches * kBatchRows);
+  t.streams_weights = t.x_blocks <= groups;
   t.stagger = t.streams_weights ? kStagger : 0;
   lay_out_ring(p, shared_bytes, &t);
   return t;
@@ -71,51 +75,81 @@ double estimate(const Problem& p, const WideTiling& t, int multiprocessors) {
   const int format = p.w.format;
   const double weights = t.block_panels * kPanelRows * wide_step_columns(format);
   const double products_per_cycle = is_sparse(format) || format == FK_INT2 ? 4096 : 2048;
-  const double step =
-      std::max(weights * t.x_rows / products_per_cycle, t.stage_bytes / kLoadedBytesPerCycle) +
-      (t.stage_bytes - x_bytes(p, t.tile_rows)) * kCyclesPerWeightByte +
-      (value_bits(format) < 16 ? weights * kCyclesPerDecodedWeight : 0);
+  const double weight_bytes = t.stage_bytes - x_bytes(p, t.tile_rows);
+  const double decoded = value_bits(format) < 16 ? weights * x_item_bytes(format) / 2 : 0;
+  const double multiplying = weights * t.batches * kBatchRows / products_per_cycle +
+                             weight_bytes * kCyclesPerWeightByte +
+                             decoded * kCyclesPerDecodedWeight +
+                             is_sparse(format) * weights * kCyclesPerSparseWeight;
+  const double loading =
+      t.stage_bytes / kLoadedBytesPerCycle + weight_bytes * kCyclesPerLoadedWeightByte;
+  // The two overlap, but least well when they take equally long.
+  const double step = std::sqrt(std::hypot(multiplying * multiplying, loading * loading));
   const double rounds = (1 - kIdleWorth) * ceil_div(tiles(t), multiprocessors) +
                         kIdleWorth * tiles(t) / multiprocessors;
   return rounds * (t.steps * step + kCyclesPerTile);
 }
 
-fk_status launch_wide(const WideKernel& kernel, const WideTiling& t, const Problem& p,
-                      cudaStream_t stream) {
+// Taller tiles leave too few 16-bit weights under way in the ring to keep an H100's memory busy.
+int max_teams(const Problem& p, int batches) {
+  return p.w.format == FK_SWIZZLE && batches > 28 ? 1 : 2;
+}
+
+// Each team holds one slot while it awaits the next, and each group needs one for its results.
+bool can_run(const WideTiling& t) {
+  return t.steps >= t.teams && t.slots >= std::max(2 * t.teams, t.groups);
+}
+
+struct Plan {
+  WideKernel kernel;  // with no function if the plain one is better
+  WideTiling tiling;
+  Launch how;  // on no stream yet
+};
+
+fk_status make_plan(std::initializer_list<WideKernel> wide, const Problem& p, Plan* plan) {
   KernelLimits limits;
-  FK_TRY(kernel_limits(reinterpret_cast<const void*>(kernel.function), &limits));
-  TensorMaps maps{};
-  FK_TRY(describe_tensors(p, t, &maps));
+  FK_TRY(kernel_limits(reinterpret_cast<const void*>(wide.begin()->function), &limits));
+  const bool small = ceil_div(p.w.n, 64) * ceil_div(p.m, 64) < kLeastFill * limits.multiprocessors;
+  if (limits.threads == kLanes || small) return FK_OK;
+  double least = INFINITY;
+  for (const WideKernel& kernel : wide)
+    for (const auto& [groups, teams] : kGroupsAndTeams) {
+      if (groups > max_groups(kernel.batches) || teams > max_teams(p, kernel.batches)) continue;
+      const WideTiling t = wide_tiling(p, groups, teams, kernel.batches, limits.shared_bytes);
+      const double time = estimate(p, t, limits.multiprocessors);
+      if (!can_run(t) || time >= least) continue;
+      plan->kernel = kernel;
+      plan->tiling = t;
+      least = time;
+    }
+  if (!plan->kernel.function) return FK_OK;
+  const WideTiling& t = plan->tiling;
+  FK_TRY(kernel_limits(reinterpret_cast<const void*>(plan->kernel.function), &limits));
   // Two teams add up their sums in the ring, so such a block has one tile.
   const int64_t resident = std::max(limits.multiprocessors / t.cluster_blocks, 1);
   const int64_t blocks = t.teams > 1 ? tiles(t) : std::min(tiles(t), resident * t.cluster_blocks);
-  const int shared_bytes = t.barrier_offset + kBytesAfterRing;
-  Launch how{dim3(blocks), dim3(kWideThreads), stream, shared_bytes, true, limits.function};
-  how.cluster_blocks = t.cluster_blocks;
-  return launch(kernel.function, how, p, t, maps);
+  const dim3 grid(blocks), block(wide_threads(t.groups));
+  const int shared_bytes = t.barrier_offset + kWideBarrierBytes;
+  plan->how = {grid, block, nullptr, shared_bytes, true, limits.function, t.cluster_blocks};
+  return FK_OK;
 }
 
 }  // namespace
 
 fk_status launch_best_matmul(const Kernel& plain, std::initializer_list<WideKernel> wide,
                              const Problem& p, cudaStream_t stream) {
-  KernelLimits limits;
-  FK_TRY(kernel_limits(reinterpret_cast<const void*>(wide.begin()->function), &limits));
-  const bool small = ceil_div(p.w.n, 64) * ceil_div(p.m, 64) < kLeastFill * limits.multiprocessors;
-  if (limits.threads == kLanes || small) return launch_matmul(plain, p, stream);
-  const WideKernel* best = nullptr;
-  WideTiling chosen{};
-  double least = 0;
-  for (const WideKernel& kernel : wide)
-    for (int teams = 1; teams <= 1 + may_have_teams(kernel.batches); ++teams) {
-      const WideTiling t = wide_tiling(p, kernel, teams, limits.shared_bytes);
-      const double time = estimate(p, t, limits.multiprocessors);
-      if (t.steps < teams || (best && time >= least)) continue;
-      best = &kernel;
-      chosen = t;
-      least = time;
-    }
-  return launch_wide(*best, chosen, p, stream);
+  Plan plan{};
+  FK_TRY(remembered_plan(reinterpret_cast<const void*>(plain.function), p, &plan,
+                         [&] { return make_plan(wide, p, &plan); }));
+  if (!plan.kernel.function) return launch_matmul(plain, p, stream);
+  WideTiling& t = plan.tiling;
+  TensorMaps maps{};
+  CUtensorMap y{};
+  FK_TRY(describe_tensors(p, t, &maps));
+  t.has_y_map = (reinterpret_cast<uintptr_t>(p.y) | p.w.n * sizeof(uint16_t)) % kChunkBytes == 0;
+  if (t.has_y_map) FK_TRY(describe_result(p, t, &y));
+  plan.how.stream = stream;
+  return launch(plan.kernel.function, plan.how, p, t, maps, y);
 }
 
 }  // namespace fk::cuda
