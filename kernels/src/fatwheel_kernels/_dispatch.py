@@ -1,65 +1,23 @@
-"""Sends a product through torch's operator where torch has to see it, and else to the kernels."""
+"""Sends a product to the code for its library, without importing torch for those who use none."""
 
-import sys
-from typing import Any
+from collections.abc import Callable
 
-from ._arrays import Array, to_numpy
+from ._arrays import Array, is_tensor
 from ._buffers import Buffers
-from ._layout import parse_header
-from ._product import checked_operands, run_linear
-from ._shortcut import run_on_tensor
+from ._product import run_on_ndarray
 
 
 def multiply(
     x: Array, header: str, buffers: Buffers, order: Array | None, bias: Array | None
 ) -> Array:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(x, torch.Tensor):
-        layout = parse_header(header)
-        if order is not None:
-            checked_operands(x, layout, bias)
-            x = x.take(to_numpy(order), axis=-1)
-        return run_linear(x, layout, buffers, bias)
-    # An x of another width is refused further on.
-    if order is not None and x.shape[-1:] == order.shape:
-        x = x.index_select(-1, torch.as_tensor(order, device=x.device))
-    if _needs_operator(torch, x, bias):
-        from ._torch.ops import call_linear
-
-        return call_linear(x, header, buffers, bias)
-    return run_on_tensor(x, header, buffers, bias)
+    function = multiply_for(x) if is_tensor(x) else run_on_ndarray
+    return function(x, header, buffers, order, bias)
 
 
-def multiply_as_layer(
-    x: Array, header: str, buffers: Buffers, order: Array | None, bias: Array | None
-) -> Array:
-    """Follows autocast, as torch's own linear does."""
-    torch = sys.modules["torch"]
-    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := x.device.type):
-        dtype = torch.get_autocast_dtype(device)
-        x, bias = _autocast(x, dtype), _autocast(bias, dtype)
-    return multiply(x, header, buffers, order, bias)
+def multiply_for(like: Array) -> Callable[..., Array]:
+    """`multiply`, in the version that is quickest for an x of this array's library."""
+    if not is_tensor(like):
+        return multiply
+    from ._torch.dispatch import multiply as multiply_tensor
 
-
-def _autocast(tensor: Array | None, dtype: Any) -> Array | None:
-    eligible = tensor is not None and tensor.is_floating_point() and tensor.itemsize < 8
-    return tensor.to(dtype) if tensor is not None and eligible else tensor
-
-
-def _needs_operator(torch: Any, x: Array, bias: Array | None) -> bool:
-    """Whether torch has to see the call. Otherwise its dispatcher would only add overhead."""
-    if torch.compiler.is_dynamo_compiling() or type(x) is not torch.Tensor:
-        return True
-    needs_gradient = x.requires_grad
-    if bias is not None and isinstance(bias, torch.Tensor):
-        if type(bias) is not torch.nn.Parameter and type(bias) is not torch.Tensor:
-            return True
-        needs_gradient = needs_gradient or bias.requires_grad
-    native = torch._C
-    return bool(
-        (needs_gradient and native.is_grad_enabled())
-        or native._has_torch_function_unary(x)
-        or native._len_torch_dispatch_stack()
-        or native._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+    return multiply_tensor

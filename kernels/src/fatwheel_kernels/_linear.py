@@ -1,7 +1,6 @@
 """The product of activations and a packed weight."""
 
 from ._arrays import Array
-from ._dispatch import multiply
 from ._weight import PackedWeight
 
 
@@ -15,4 +14,4 @@ def linear(x: Array, weight: PackedWeight, bias: Array | None = None) -> Array:
             f"the weight must be a PackedWeight, not {type(weight).__name__}; "
             "make one with swizzle, compress_2_4, quantize or ternarize"
         )
-    return multiply(x, weight._header, weight._buffers, weight._order, bias)
+    return weight._multiply(x, weight._header, weight._buffers, weight._order, bias)

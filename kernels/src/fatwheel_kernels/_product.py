@@ -16,9 +16,20 @@ from ._arrays import (
     is_subclass,
     pointer,
     strided_rows,
+    to_numpy,
 )
 from ._buffers import Buffers, checked_buffers, in_bfloat16, struct, unpack
-from ._layout import Layout
+from ._layout import Layout, parse_header
+
+
+def run_on_ndarray(
+    x: Array, header: str, buffers: Buffers, order: Array | None, bias: Array | None
+) -> Array:
+    layout = parse_header(header)
+    if order is not None:
+        checked_operands(x, layout, bias)
+        x = x.take(to_numpy(order), axis=-1)
+    return run_linear(x, layout, buffers, bias)
 
 
 def run_linear(x: Array, layout: Layout, buffers: Buffers, bias: Array | None) -> Array:

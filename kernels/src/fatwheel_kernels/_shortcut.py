@@ -6,8 +6,7 @@ import struct as binary
 import sys
 from collections.abc import Callable
 from ctypes import c_void_p
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from . import _gpu
@@ -29,24 +28,15 @@ _pack_args = binary.Struct("PPPPqqi0P").pack
 _as_pointer = lru_cache(c_void_p.from_param)
 
 
-@dataclass(slots=True)
-class _Call:
-    """What the products of every x of one type, shape and device have in common."""
-
-    fits: Callable[[Array], bool]  # also compares strides and the flag of a lazy negation
-    dtype: Any
-    dtype_code: int
-    rows: int
-    shape: Sizes  # of y
-    strides: Sizes
-    workspace_bytes: int
+# Takes x, an fk_weight and a bias. Gives y, or None for operands other than those it was made for.
+_Call = Callable[[Array, bytes, Array | None], Array | None]
 
 
 class _Plan:
     """What the weights of one layout on one device have in common. It holds no tensor."""
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
-        torch, values = sys.modules["torch"], buffers[0]
+        values = buffers[0]
         self.n, self.k, self.device = layout.n, layout.k, values.get_device()
         # For each type of x, its code and the most rows to fuse.
         self.dtypes = {
@@ -57,37 +47,66 @@ class _Plan:
         # The workspace grows in proportion to the rows. One row alone may need none.
         two_rows = struct(layout, buffers), LinearArgs(m=2, ldx=layout.k)
         self.workspace_row_bytes = ops().fk_gpu_workspace_size(*two_rows) // 2
-        self.launch = _launcher()
-        # The calls that torch.compile's own code makes: the public ones take microseconds longer.
-        guards = torch._C._dynamo.guards
-        static = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
-        self.guard = partial(guards.TensorGuards, **static)
-        self.allocate = guards._empty_strided_cuda  # on the current device
-        self.current_stream = torch._C._cuda_getCurrentRawStream
-        self.current_device = torch._C._cuda_getDevice
-        self.only_device = torch.cuda.device_count() == 1
-        self.latest = _Call(lambda x: False, None, 0, 0, (), (), 0)
+        self.latest: _Call = lambda x, weight, bias: None
         self.calls: dict[tuple[Any, Sizes], _Call] = {}  # by the type and shape of x
 
-    def call_for(self, x: Array) -> _Call | None:
+    def run_another(self, x: Array, weight: bytes, bias: Array | None) -> Array | None:
+        """For an x unlike the latest."""
         call = self.calls.get(key := (x.dtype, x.shape))
-        if call is None or not call.fits(x):
+        if call is None or (y := call(x, weight, bias)) is None:
             if (call := self._new_call(x)) is None:
                 return None
             if len(self.calls) >= _MAX_CALLS:
                 self.calls.clear()
             self.calls[key] = call
+            y = call(x, weight, bias)
         self.latest = call
-        return call
+        return y
 
-    def _new_call(self, x: Array) -> _Call | None:
-        code, most_rows = self.dtypes.get(x.dtype, (0, 0))
-        rows, shape, strides = _result_of(x.shape, self.n, self.k)
-        plain = x.get_device() == self.device and x.is_contiguous() and not x.is_neg()
+    def _new_call(self, like: Array) -> _Call | None:
+        """A closure, because its variables are quicker to read than attributes."""
+        n, k, device, dtype = self.n, self.k, self.device, like.dtype
+        code, most_rows = self.dtypes.get(dtype, (0, 0))
+        rows, shape, strides = _result_of(like.shape, n, k)
+        plain = like.get_device() == device and like.is_contiguous() and not like.is_neg()
         if not (plain and 0 < rows <= most_rows):
             return None
-        size = rows * self.workspace_row_bytes
-        return _Call(self.guard(x).check, x.dtype, code, rows, shape, strides, size)
+        torch, launch, size = sys.modules["torch"], _launcher(), rows * self.workspace_row_bytes
+        # The calls that torch.compile's own code makes: the public ones take microseconds longer.
+        guards = torch._C._dynamo.guards
+        # Compares the type, device, shape and strides, and the flag of a lazy negation.
+        fits = guards.TensorGuards(like, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        allocate_here = guards._empty_strided_cuda  # on the current device
+        current_stream, current_device = (
+            torch._C._cuda_getCurrentRawStream,
+            torch._C._cuda_getDevice,
+        )
+        only_device = torch.cuda.device_count() == 1
+
+        def call(x: Array, weight: bytes, bias: Array | None) -> Array | None:
+            if not fits(x) or (address := x.data_ptr()) % _ALIGNMENT:
+                return None
+            if bias is not None and not _is_plain_bias(bias, n, dtype, device):
+                return None
+            is_current = only_device or current_device() == device
+            allocate = allocate_here if is_current else partial(_allocate_beside, x)
+            y = allocate(shape, strides, dtype)
+            # torch reuses a freed block only in stream order, so this may go once enqueued.
+            workspace = allocate((size,), (1,), torch.uint8) if size else None
+            args = _pack_args(
+                address,
+                0 if bias is None else bias.data_ptr(),
+                y.data_ptr(),
+                0 if workspace is None else workspace.data_ptr(),
+                rows,
+                k,
+                code,
+            )
+            if status := launch(weight, args, device, _as_pointer(current_stream(device))):
+                check(status)
+            return y
+
+        return call
 
 
 # By header and device.
@@ -97,51 +116,26 @@ _weights: dict[tuple[Any, ...], tuple[bytes, _Plan]] = {}
 
 
 def run_on_tensor(x: Array, header: str, buffers: Buffers, bias: Array | None) -> Array:
+    values, meta, scales, zeros = buffers
     try:
-        y = _try(x, header, buffers, bias) if x.is_cuda else None
+        key = (
+            header,
+            values.data_ptr(),
+            meta is None or meta.data_ptr(),
+            scales is None or scales.data_ptr(),
+            zeros is None or zeros.data_ptr(),
+        )
+        if known := _weights.get(key) or (x.is_cuda and _add_weight(key, buffers)):
+            weight, plan = known
+            if (y := plan.latest(x, weight, bias)) is not None:
+                return y
+            if (y := plan.run_another(x, weight, bias)) is not None:
+                return y
     except KernelError:
         raise
     except (AttributeError, RuntimeError):  # a NumPy array, or a sparse or nested tensor
-        y = None
-    return run_linear(x, parse_header(header), buffers, bias) if y is None else y
-
-
-def _try(x: Array, header: str, buffers: Buffers, bias: Array | None) -> Array | None:
-    values, meta, scales, zeros = buffers
-    key = (
-        header,
-        values.data_ptr(),
-        meta is None or meta.data_ptr(),
-        scales is None or scales.data_ptr(),
-        zeros is None or zeros.data_ptr(),
-    )
-    if (known := _weights.get(key) or _add_weight(key, buffers)) is None:
-        return None
-    weight, plan = known
-    latest, device, address = plan.latest, plan.device, x.data_ptr()
-    call = latest if latest.fits(x) else plan.call_for(x)
-    if call is None or address % _ALIGNMENT:
-        return None
-    if bias is not None and not _is_plain_bias(bias, plan.n, call.dtype, device):
-        return None
-    is_current = plan.only_device or plan.current_device() == device
-    allocate = plan.allocate if is_current else partial(_allocate_beside, x)
-    y = allocate(call.shape, call.strides, call.dtype)
-    # torch reuses a freed block only in stream order, so the workspace may go once enqueued.
-    size = call.workspace_bytes
-    workspace = allocate((size,), (1,), values.dtype) if size else None
-    args = _pack_args(
-        address,
-        0 if bias is None else bias.data_ptr(),
-        y.data_ptr(),
-        0 if workspace is None else workspace.data_ptr(),
-        call.rows,
-        plan.k,
-        call.dtype_code,
-    )
-    if status := plan.launch(weight, args, device, _as_pointer(plan.current_stream(device))):
-        check(status)
-    return y
+        pass
+    return run_linear(x, parse_header(header), buffers, bias)
 
 
 def _result_of(x_shape: Sizes, n: int, k: int) -> tuple[int, Sizes, Sizes]:
@@ -179,6 +173,7 @@ def forget() -> None:
     _plans.clear()
 
 
+@cache
 def _launcher() -> Callable[..., int]:
     """fk_gpu_linear with no declared arguments. It takes its structs as bytes."""
     return ops()["fk_gpu_linear"]

@@ -10,7 +10,7 @@ import numpy as np
 from . import _abi, _arrays
 from ._arrays import FLOAT, Array, device_name, dtype_name, is_meta
 from ._buffers import Buffers, checked_buffers, struct, unpack
-from ._dispatch import multiply_as_layer
+from ._dispatch import multiply_for
 from ._layout import ARRAY_NAMES, FORMATS, Layout, parse_header
 from ._ranges import safe_dtypes
 
@@ -30,6 +30,7 @@ class PackedWeight:
             layout = replace(layout, safe_dtypes=safe_dtypes(layout, self._buffers))
         self._layout = layout
         self._header = layout.header
+        self._multiply = multiply_for(buffers[0])
 
     @property
     def format(self) -> str:
@@ -96,6 +97,8 @@ class PackedWeight:
         x, weight, bias = named["input"], named["weight"], named.get("bias")
         if not isinstance(weight, PackedWeight):
             return NotImplemented
+        from ._torch.dispatch import multiply_as_layer
+
         return multiply_as_layer(x, weight._header, weight._buffers, weight._order, bias)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from .._buffers import in_bfloat16
-from .._dispatch import multiply_as_layer
 from .._layout import ARRAY_NAMES, Layout, parse_header
 from .._weight import PackedWeight, check_permutation
 from . import swizzle_tensor  # noqa: F401  It lets torch.load read packed weights.
+from .dispatch import multiply_as_layer
 
 BUFFER_NAMES = (*ARRAY_NAMES, "order")
 HEADER_KEY = "_extra_state"  # torch's key for the result of get_extra_state
