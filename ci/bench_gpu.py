@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,24 +27,26 @@ Times = dict[Shape, dict[str, float]]  # microseconds a call
 
 DECODE_SHAPES = [(m, n, 8192) for n in (28672, 8192) for m in (1, 16)]
 BATCH_SHAPES = [(m, 8192, 8192) for m in (64, 128, 256, 512, 1024, 2048, 4096)]
-# Row counts between those, which fill tiles less well.
-SCAN_ROWS = (*range(64, 1024, 32), *range(1024, 4096, 128))
-SCAN_SHAPES = [shape for m in SCAN_ROWS if (shape := (m, 8192, 8192)) not in BATCH_SHAPES]
+# Row counts between those fill tiles less well, and one past a round number is the worst.
+SCAN_ROWS = {*range(64, 256, 16), *range(64, 1024, 32), *range(1024, 4096, 128)}
+SCAN_ROWS |= {*range(65, 1024, 64), *range(1025, 4096, 128)}
+SCAN_ROWS -= {m for m, _, _ in BATCH_SHAPES}
 LARGEST_SHAPE = (4096, 28672, 8192)
 EAGER_SHAPE = (1, 4096, 4096)
 BERT_LAYERS = [(768, 768), (3072, 768), (768, 3072)]
 BERT_SHAPES = [(m, n, k) for n, k in BERT_LAYERS for m in (16, 128, 4096)]
 
 DECODE_TARGETS = {"swizzle": 1.0, "sparse": 1.5, "int4": 3.0, "int4_sparse": 3.7, "int2": 5.0}
+BATCH_TARGETS = dict.fromkeys(FORMATS, 0.9)
 TARGETS: dict[Shape, dict[str, float]] = {
     (1, 28672, 8192): DECODE_TARGETS,
     (16, 28672, 8192): DECODE_TARGETS,
-    **{shape: dict.fromkeys(FORMATS, 0.9) for shape in (*BATCH_SHAPES, LARGEST_SHAPE)},
+    **dict.fromkeys((*BATCH_SHAPES, LARGEST_SHAPE), BATCH_TARGETS),
 }
-SCAN_TARGETS = {shape: dict.fromkeys(FORMATS, 0.9) for shape in SCAN_SHAPES}
 EAGER_TARGETS = {EAGER_SHAPE: dict.fromkeys(FORMATS, 1.0) | {"int4": 2.0}}
 HOST_TARGET = 0.8  # of nn.Linear's time
 LEVEL = 0.97  # of a peer's speed
+HOST_ROUNDS = 5  # times as many where the host is the limit, since its speed wanders
 HOST_CALLS = 300  # too few to fill the launch queue, so the host never waits
 
 DENSE = "dense fp16"
@@ -180,7 +182,7 @@ def host_time_ratio(fk: Any, bias: bool, rounds: int) -> float:
     m, n, k = EAGER_SHAPE
     dense = torch.nn.Linear(k, n, bias, device="cuda", dtype=torch.float16)
     layers, x = (dense, fk.convert(dense, fk.quantize)), normal(m, k)
-    samples = [[host_microseconds(layer, x) for layer in layers] for _ in range(2 * rounds)]
+    samples = [[host_microseconds(layer, x) for layer in layers] for _ in range(rounds)]
     theirs, ours = (float(statistics.median(times)) for times in zip(*samples, strict=True))
     print(f"Host time, bias={bias}: nn.Linear {theirs:.1f}, int4 {ours:.1f} ({ours / theirs:.2f}x)")
     return ours / theirs
@@ -204,30 +206,45 @@ def missed_targets(times: Times, wanted: dict[Shape, dict[str, float]]) -> list[
     ]
 
 
+def scan(fk: Any, rows: Iterable[int], rounds: int) -> list[str]:
+    times = measure(fk, FORMATS, [(m, 8192, 8192) for m in sorted(rows)], rounds)
+    report("Other row counts, CUDA graphs", times)
+    return missed_targets(times, dict.fromkeys(times, BATCH_TARGETS))
+
+
+def everything(fk: Any, rounds: int) -> list[str]:
+    """Gives the targets missed."""
+    everyone = (*FORMATS, *PEERS)
+    graphed = measure(fk, everyone, [*DECODE_SHAPES, *BATCH_SHAPES, LARGEST_SHAPE], rounds)
+    report("CUDA graphs", graphed)
+    square = graphed[BATCH_SHAPES[-1]]
+    level = {BATCH_SHAPES[-1]: {"sparse": LEVEL * square[DENSE] / square["torch 2:4"]}}
+    missed = missed_targets(graphed, TARGETS) + missed_targets(graphed, level)
+    missed += scan(fk, SCAN_ROWS, rounds)
+    eager = measure(fk, everyone, [EAGER_SHAPE], HOST_ROUNDS * rounds, graphed=False)
+    eager |= measure(fk, everyone, DECODE_SHAPES, rounds, graphed=False)
+    report("Eager", eager)
+    missed += missed_targets(eager, EAGER_TARGETS)
+    report("BERT layers, CUDA graphs", measure(fk, ("sparse", "torch 2:4"), BERT_SHAPES, rounds))
+    print()
+    host = max(host_time_ratio(fk, bias, HOST_ROUNDS * rounds) for bias in (False, True))
+    if host > HOST_TARGET:
+        missed.append(f"MISSED host time: {host:.2f}x, target {HOST_TARGET}x")
+    return missed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument(
+        "--rows", type=int, nargs="+", metavar="M", help="time only these, at 8192 x 8192"
+    )
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "The PyTorch API of SparseSemiStructuredTensor")
     with installed(options.wheel) as fk, torch.no_grad():
-        run = partial(measure, fk, rounds=options.rounds)
-        everyone, bert = (*FORMATS, *PEERS), ("sparse", "torch 2:4")
-        graphed = run(everyone, [*DECODE_SHAPES, *BATCH_SHAPES, LARGEST_SHAPE])
-        report("CUDA graphs", graphed)
-        scan = run(FORMATS, SCAN_SHAPES)
-        report("Other row counts, CUDA graphs", scan)
-        eager = run(everyone, [EAGER_SHAPE, *DECODE_SHAPES], graphed=False)
-        report("Eager", eager)
-        report("BERT layers, CUDA graphs", run(bert, BERT_SHAPES))
-        print()
-        host = max(host_time_ratio(fk, bias, options.rounds) for bias in (False, True))
-    square = graphed[BATCH_SHAPES[-1]]
-    level = {BATCH_SHAPES[-1]: {"sparse": LEVEL * square[DENSE] / square["torch 2:4"]}}
-    missed = missed_targets(graphed, TARGETS) + missed_targets(graphed, level)
-    missed += missed_targets(scan, SCAN_TARGETS) + missed_targets(eager, EAGER_TARGETS)
-    if host > HOST_TARGET:
-        missed.append(f"MISSED host time: {host:.2f}x, target {HOST_TARGET}x")
+        rows, rounds = options.rows, options.rounds
+        missed = scan(fk, rows, rounds) if rows else everything(fk, rounds)
     print("", *missed or ["Every target is met."], sep="\n")
     return 1 if missed else 0
 
