@@ -1,4 +1,4 @@
-"""How many jobs run at once: by the memory that each source took last."""
+"""In which order jobs run, and how many at once: by what each source took last."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from fatwheel.core.storage import write_if_changed
 _FORMAT = 1
 _GIB = 1 << 30
 _BYTES_OF_A_SMALL_FILE = 10_000
+_SECONDS_OF_A_BRIEF_JOB = 0.5
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,12 @@ class Limits:
     jobs: int
     large: Collection[Job] = ()
     large_at_once: int = 1
+    brief: Collection[Job] = ()  # several of these may share a launcher
 
 
 class Costs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, size: Callable[[Job], int] = lambda _: 0) -> None:
+        self._size = size
         self._file = folder / "costs.json"
         self._known: dict[str, tuple[float, int]] = {}
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
@@ -51,12 +54,18 @@ class Costs:
     def _peak(self, job: Job) -> int:
         return self._known[job.title][1] if job.title in self._known else _usual_peak(job)
 
-    def seconds(self, job: Job, size: Callable[[Job], int]) -> float:
+    def seconds(self, job: Job) -> float:
         """With no record, only the order matters: much code, for many targets, takes longest."""
         if job.title in self._known:
             return self._known[job.title][0]
         passes = 1 + (1 if job.arch else job.purposes[0].targets)
-        return passes * math.sqrt(1 + size(job) / _BYTES_OF_A_SMALL_FILE)
+        return passes * math.sqrt(1 + self._size(job) / _BYTES_OF_A_SMALL_FILE)
+
+    def is_brief(self, job: Job) -> bool:
+        """Whether starting it is a good part of its cost."""
+        if job.title in self._known:
+            return self._known[job.title][0] < _SECONDS_OF_A_BRIEF_JOB
+        return self._size(job) < _BYTES_OF_A_SMALL_FILE and not job.purposes[0].reads_torch
 
     def save(self) -> None:
         with suppress(OSError):  # a full disk has been reported already

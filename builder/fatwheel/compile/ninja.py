@@ -133,13 +133,15 @@ def _statements(jobs: Sequence[Job], launcher: str, limits: Limits) -> Iterator[
 
 
 def _edges(jobs: Sequence[Job], limits: Limits) -> Iterator[list[Job]]:
-    """Many screened jobs take no longer than a launcher's start, so several share one.
+    """Brief jobs come last, and several share a launcher.
 
     The shares shrink towards the end, which keeps every core busy whatever the jobs cost.
     """
-    small = dict.fromkeys(job for job in jobs if job.screen and job not in limits.large)
+    # One of each target goes ahead, so that the others find its statements screened.
+    alone = {*limits.large, *{job.arch: job for job in limits.brief}.values()}
+    small = dict.fromkeys(job for job in limits.brief if job not in alone)
     yield from ([job] for job in jobs if job not in small)
-    rest = sorted(small, key=lambda job: job.arch or "")  # or each core probes each target anew
+    rest = list(small)
     while rest:
         size = min(1 + len(rest) // (_SHARES_PER_CORE * limits.jobs), _MOST_IN_A_SHARE)
         yield rest[:size]

@@ -43,7 +43,7 @@ class Runner:
         self._jobs = jobs
         self._tracker = tracker
         self._most_jobs = job_count(workspace.jobs)
-        self._costs = Costs(workspace.folder)
+        self._costs = Costs(workspace.folder, tracker.size)
         self._progress = Progress(len(jobs), quiet=quiet)
         self._cache_calls = ThreadPoolExecutor(self._most_jobs)
         self._links = workspace.folder / "ccache-links"
@@ -134,13 +134,14 @@ class Runner:
     def _compile(self, batch: list[Job]) -> None:
         headers = dict.fromkeys(job.header for job in batch if job.header)
         due = [job for job in headers if job not in self._results and not self._keep(job)]
-        seconds = {job: self._costs.seconds(job, self._tracker.size) for job in (*due, *batch)}
+        seconds = {job: self._costs.seconds(job) for job in (*due, *batch)}
         jobs = [*due, *sorted(batch, key=seconds.__getitem__, reverse=True)]
         self._progress.expect(seconds)
         limits = self._costs.limits(jobs, self._most_jobs, available_memory())
         if limits.jobs < min(self._most_jobs, len(jobs)):
             say(f"memory has room for {limits.jobs} of {self._most_jobs} jobs at once")
-        if killed := self._run_ninja(jobs, limits, is_retry=False):
+        brief = [job for job in jobs if job.screen and self._costs.is_brief(job)]
+        if killed := self._run_ninja(jobs, replace(limits, brief=brief), is_retry=False):
             self._run_ninja(killed, Limits(1), is_retry=True)
 
     def _run_ninja(self, jobs: list[Job], limits: Limits, *, is_retry: bool) -> list[Job]:
