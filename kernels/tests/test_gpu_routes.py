@@ -4,6 +4,7 @@ This checks the choice of route and what each is given. It says nothing about th
 """
 
 import ctypes
+import importlib
 import itertools
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ F16, BF16, INT4, INT4_SPARSE = 0, 1, 3, 4
 
 @pytest.fixture
 def calls(fk, monkeypatch):
+    importlib.import_module(f"{fk.__name__}._shortcut")
     """Makes every tensor pass for a GPU's. Gives the native calls that follow."""
     library, made, guards = fk._abi.ops(), [], torch._C._dynamo.guards
 

@@ -32,8 +32,8 @@ FK_PORTABLE int wide_segments(int format) {
   return wide_step_columns(format) * x_item_bytes(format) / kWideSegmentBytes;
 }
 
-// Three groups leave a thread 160 registers.
-FK_PORTABLE int max_groups(int batches) { return batches <= 27 ? 3 : 2; }
+// Three groups leave a thread 160 registers, and int4 spills with 27 batches.
+FK_PORTABLE int max_groups(int batches) { return batches <= 26 ? 3 : 2; }
 FK_PORTABLE int wide_threads(int groups) { return (groups + 1) * kGroupThreads; }
 
 // A slot holds x as [segment][row], then each array as [panel][step_bytes]; or a group's results.
