@@ -16,8 +16,8 @@ F16, BF16, INT4, INT4_SPARSE = 0, 1, 3, 4
 
 @pytest.fixture
 def calls(fk, monkeypatch):
-    importlib.import_module(f"{fk.__name__}._shortcut")
     """Makes every tensor pass for a GPU's. Gives the native calls that follow."""
+    importlib.import_module(f"{fk.__name__}._shortcut")
     library, made, guards = fk._abi.ops(), [], torch._C._dynamo.guards
 
     def require_dtype(weight, dtype):
