@@ -124,8 +124,8 @@ def _statements(jobs: Sequence[Job], launcher: str, limits: Limits) -> Iterator[
     yield f"rule run\n  command = exec {launcher.replace('$', '$$')} $homes\n  description = $homes"
     present = set(jobs)
     for some in _edges(jobs, limits):
-        needs = (need for job in some for need in (*job.needs, job.header) if need)
-        inputs = dict.fromkeys(n for n in needs if n.kind is not Kind.HEADER or n in present)
+        headers = [job.header for job in some if job.header and job.header in present]
+        inputs = dict.fromkeys([*(need for job in some for need in job.needs), *headers])
         yield f"build {' '.join(map(_path, some))}: run {' '.join(map(_path, inputs))}"
         yield f"  homes = {' '.join(_name(job).rpartition('/')[0] for job in some)}"
         if some[0] in limits.large:

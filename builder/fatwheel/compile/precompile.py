@@ -34,7 +34,7 @@ def trial_steps(flags: Sequence[str], trial: Path, side: str | None) -> list[lis
         [*python, __file__, preprocessed],
     ]
     script = str(Path(__file__).with_name("wrong_side.py"))
-    return [*steps, [*python, script, side, preprocessed, *flags]] if side else steps
+    return [*steps, [*python, script, side, preprocessed, _MARKER, *flags]] if side else steps
 
 
 def adds_nothing(preprocessed: str) -> bool:

@@ -63,8 +63,9 @@ def _is_own(part: str) -> bool:
     return " 3" not in part.partition("\n")[0].rpartition('"')[2]  # 3 marks a system header
 
 
-def main(side: str, preprocessed: str, *command: str) -> int:
-    text = (file := Path(preprocessed)).read_text(encoding="latin-1").partition("\nfatwheel_")[0]
+def main(side: str, preprocessed: str, marker: str, *command: str) -> int:
+    """The headers end at the `marker`, after which the trial repeats them."""
+    text = (file := Path(preprocessed)).read_text(encoding="latin-1").partition(marker)[0]
     parts = _LINE_MARKER.split(re.sub(r"(?m)^#(?:define|undef) .*", "", text))
     numbers, new = count(1), [_HELPERS]
     for is_own, some in groupby(parts, _is_own):
