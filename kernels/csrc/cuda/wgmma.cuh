@@ -131,7 +131,8 @@ FK_DEVICE void start_products(Issue issue) {
     asm volatile("wgmma.mma_async" variant ".sync.aligned.m64n" #rows depth_and_types       \
                  " {" FK_PLACES_##batches "}, " a_and_b ", " tail(sparsity)                 \
                  : FK_SUMS_##batches(kind)                                                  \
-                 : FK_FRAGMENT(a), "l"(b), "r"(positions), "n"(kHalf));
+                 : FK_FRAGMENT(a), "l"(b), "r"(positions), "n"(kHalf));                     \
+  else
 
 #define FK_WGMMA(...)                                                            \
   FK_WGMMA_IF(2, 16, "{%8,%9,%10,%11}, %12", "%13, %14", __VA_ARGS__)            \
@@ -152,16 +153,17 @@ FK_DEVICE void start_products(Issue issue) {
   FK_WGMMA_IF(22, 176, "{%88,%89,%90,%91}, %92", "%93, %94", __VA_ARGS__)        \
   FK_WGMMA_IF(23, 184, "{%92,%93,%94,%95}, %96", "%97, %98", __VA_ARGS__)        \
   FK_WGMMA_IF(24, 192, "{%96,%97,%98,%99}, %100", "%101, %102", __VA_ARGS__)     \
+  FK_WGMMA_IF(27, 216, "{%108,%109,%110,%111}, %112", "%113, %114", __VA_ARGS__) \
   FK_WGMMA_IF(28, 224, "{%112,%113,%114,%115}, %116", "%117, %118", __VA_ARGS__) \
   FK_WGMMA_IF(29, 232, "{%116,%117,%118,%119}, %120", "%121, %122", __VA_ARGS__) \
   FK_WGMMA_IF(30, 240, "{%120,%121,%122,%123}, %124", "%125, %126", __VA_ARGS__) \
   FK_WGMMA_IF(31, 248, "{%124,%125,%126,%127}, %128", "%129, %130", __VA_ARGS__) \
-  FK_WGMMA_IF(32, 256, "{%128,%129,%130,%131}, %132", "%133, %134", __VA_ARGS__)
+  FK_WGMMA_IF(32, 256, "{%128,%129,%130,%131}, %132", "%133, %134", __VA_ARGS__) \
+  static_assert(kBatches < 0, "no instruction is listed for so many batches");
 
 // kHalf is -1 for a dense fragment.
 template <class T, int kHalf = -1, class Sum, int kBatches>
 FK_DEVICE void wgmma(Sum (&d)[kBatches][4], uint4 a, uint64_t b, uint32_t positions = 0) {
-  static_assert(kBatches == 2 || (kBatches >= 8 && kBatches <= 32));
   if constexpr (kBatches > 24 && max_groups(kBatches) == 3) {
     // ptxas wants an instruction to fit the 128 registers that such a block's threads start with.
     constexpr int kFirst = 16;
