@@ -37,6 +37,11 @@ FK_DEVICE void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// Counts towards a barrier without waiting at it.
+FK_DEVICE void signal_threads(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // Four 8x8 matrices of 16-bit items; lane 8i+r names row r of matrix i.
 FK_DEVICE uint4 load_matrices(uint32_t row) {
   uint4 r;

@@ -101,7 +101,7 @@ FK_DEVICE void multiply_tiles(const Problem& p, const WideTiling& t, char* share
       staging = slot.take_for_results(group);
     }
     stage_panel<Op>(p, tile.first_m, first_n, staging, sums[0]);
-    meet_storing_warp(group);
+    hand_over_results(group);
   }
 }
 

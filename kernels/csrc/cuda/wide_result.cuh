@@ -10,11 +10,19 @@ namespace fk::cuda {
 constexpr int kGroupColumns = kGroupWarps * kPanelRows;  // of y
 static_assert(kGroupColumns * sizeof(uint16_t) == kWideSegmentBytes);
 
-// Barrier 0 is __syncthreads, and each group has one of those that follow.
-constexpr int kTeamBarrier = 1;
+// Barrier 0 is __syncthreads. A group and its storing warp have two, since all who wait at one
+// barrier must do so at the same instruction.
+constexpr int kTeamBarrier = 1, kIdleBarriers = 2, kStagedBarriers = 5;
+constexpr int kHandoverThreads = kGroupThreads + kLanes;
 
-FK_DEVICE void meet_storing_warp(int group) {
-  sync_threads(kTeamBarrier + 1 + group, kGroupThreads + kLanes);
+FK_DEVICE void hand_over_results(int group) {
+  sync_threads(kIdleBarriers + group, kHandoverThreads);
+  signal_threads(kStagedBarriers + group, kHandoverThreads);
+}
+
+FK_DEVICE void await_results(int group) {
+  signal_threads(kIdleBarriers + group, kHandoverThreads);
+  sync_threads(kStagedBarriers + group, kHandoverThreads);
 }
 
 // Teams have no further tile, so the ring is theirs: two slots hold the second team's sums, and the
@@ -112,7 +120,7 @@ FK_DEVICE void store_tiles(const Problem& p, const WideTiling& t, const CUtensor
   for (Tile tile(t); tile.locate(); tile.advance(), number += t.steps + t.groups) {
     const Slot slot(t, ring, number %= static_cast<unsigned>(t.slots));
     const int first_n = tile.first_panel * kPanelRows + group * kGroupColumns;
-    meet_storing_warp(group);
+    await_results(group);
     if (!t.has_y_map) {
       store_by_hand(p, slot.start(), tile.first_m, min(t.tile_rows, p.m), first_n);
     } else if (is_elected()) {
