@@ -100,6 +100,16 @@ bool can_run(const WideTiling& t) {
   return t.steps >= t.teams && t.slots >= std::max(2 * t.teams, t.groups);
 }
 
+// Two teams add up their sums in the ring, so such a block has one tile.
+int64_t block_count(const WideTiling& t, int multiprocessors) {
+  if (t.teams > 1) return tiles(t);
+  const int64_t clusters = tiles(t) / t.cluster_blocks;
+  const int64_t resident = std::max(multiprocessors / t.cluster_blocks, 1);
+  // Where power is the limit and not memory, full rounds on fewer multiprocessors end sooner.
+  const int64_t fewest = ceil_div(clusters, ceil_div(clusters, resident));
+  return (t.x_blocks > 1 ? fewest : std::min(clusters, resident)) * t.cluster_blocks;
+}
+
 struct Plan {
   WideKernel kernel;  // with no function if the plain one is better
   WideTiling tiling;
@@ -125,10 +135,7 @@ fk_status make_plan(std::initializer_list<WideKernel> wide, const Problem& p, Pl
   if (!plan->kernel.function) return FK_OK;
   const WideTiling& t = plan->tiling;
   FK_TRY(kernel_limits(reinterpret_cast<const void*>(plan->kernel.function), &limits));
-  // Two teams add up their sums in the ring, so such a block has one tile.
-  const int64_t resident = std::max(limits.multiprocessors / t.cluster_blocks, 1);
-  const int64_t blocks = t.teams > 1 ? tiles(t) : std::min(tiles(t), resident * t.cluster_blocks);
-  const dim3 grid(blocks), block(wide_threads(t.groups));
+  const dim3 grid(block_count(t, limits.multiprocessors)), block(wide_threads(t.groups));
   const int shared_bytes = t.barrier_offset + kWideBarrierBytes;
   plan->how = {grid, block, nullptr, shared_bytes, true, limits.function, t.cluster_blocks};
   return FK_OK;
