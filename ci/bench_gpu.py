@@ -46,7 +46,7 @@ TARGETS: dict[Shape, dict[str, float]] = {
 EAGER_TARGETS = {EAGER_SHAPE: dict.fromkeys(FORMATS, 1.0) | {"int4": 2.0}}
 HOST_TARGET = 0.8  # of nn.Linear's time
 LEVEL = 0.97  # of a peer's speed
-HOST_ROUNDS = 5  # times as many where the host is the limit, since its speed wanders
+HOST_ROUNDS = 2  # times as many where the host is the limit, since its speed wanders
 HOST_CALLS = 300  # too few to fill the launch queue, so the host never waits
 
 DENSE = "dense fp16"
@@ -134,14 +134,18 @@ def replay(graph: torch.cuda.CUDAGraph, owner_of_inputs: object) -> None:
 
 
 def timer(entrant: Contender, x: Tensor, graphed: bool) -> Callable[[], float]:
-    """Gives microseconds a call. A call of over a millisecond is not bound by memory."""
+    """Gives microseconds a call. Every contender's turn is about as long, so that at the power
+    limit none has more time than another to move the clock."""
+
+    def prepared(calls: int) -> Callable[[], None]:
+        work = entrant.work(x, calls)
+        return partial(replay, capture(work)[0], work) if graphed else work
+
     entrant.work(x, 1)()
-    slow = microseconds(entrant.work(x, 1), 1) > 1000
-    calls = 1 if slow else len(entrant.weights)
-    work = entrant.work(x, calls)
-    if graphed:
-        work = partial(replay, capture(work)[0], work)
-    repeats = math.ceil(ROUND_MICROSECONDS / microseconds(work, 1))
+    calls = min(math.ceil(ROUND_MICROSECONDS / microseconds(prepared(1), 3)), len(entrant.weights))
+    work = prepared(calls)
+    work()  # a graph's first replay also uploads it
+    repeats = max(round(ROUND_MICROSECONDS / microseconds(work, 1)), 1)
     return lambda: microseconds(work, repeats) / calls
 
 
@@ -236,7 +240,7 @@ def everything(fk: Any, rounds: int) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument(
         "--rows", type=int, nargs="+", metavar="M", help="time only these, at 8192 x 8192"
     )
