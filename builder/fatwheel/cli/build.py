@@ -13,8 +13,8 @@ from fatwheel.cli.options import (
 from fatwheel.cli.output import print_json, say_findings
 from fatwheel.core.errors import InputError
 from fatwheel.core.findings import merge_across_cells
-from fatwheel.distributions.native_files import Report
 from fatwheel.distributions.own_backend import OwnBackend
+from fatwheel.distributions.report import Report
 from fatwheel.plan.model import Cell
 from fatwheel.plan.wheels import require_wheel
 from fatwheel.sources.workspace import Workspace

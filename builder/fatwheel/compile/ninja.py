@@ -98,9 +98,10 @@ def _write_order(job: Job) -> None:
         job.screen.memo.parent.mkdir(exist_ok=True)
     for command in (*job.before, job.shortcut or job.command):
         log(command, job.paths.project)
+    malloc = _MALLOC if job.compiler and job.compiler.works_in_the_heap else {}
     order = {
         "folder": str(job.paths.project),
-        "environment": {**_MALLOC, **job.environment, "TMPDIR": temporary_folder(job.home.scratch)},
+        "environment": {**malloc, **job.environment, "TMPDIR": temporary_folder(job.home.scratch)},
         "before": [list(step) for step in job.before],
         "command": list(job.command),
         "shortcut": list(job.shortcut),

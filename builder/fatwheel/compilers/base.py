@@ -48,6 +48,7 @@ class Compiler:
     lists_passes_with: ClassVar[str] = ""  # none where the driver runs just one
     precompiling_cost: ClassVar[float] = 0  # in parses of the header; 0 where it cannot
     has_own_openmp: ClassVar[bool] = True
+    works_in_the_heap: ClassVar[bool] = True  # malloc's
     # By role, the text that a path cannot hold: the working folder, a source, an option's value.
     unusable_in_paths: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 

@@ -9,6 +9,7 @@ class Gcc(Compiler):
     name = "gcc"
     version_pattern = r"(?m)^\S*(?:gcc|g\+\+|cc|c\+\+)\S* \(.*?\) ([0-9]+(?:\.[0-9]+)*)"
     precompiling_cost = 5.2  # it instantiates templates again, so it takes six files to pay
+    works_in_the_heap = False  # its collector maps its own pages
 
     def steadying(
         self, unit: CompileUnit, unit_id: str, maps: Sequence[str], scratch: Path

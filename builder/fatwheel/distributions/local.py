@@ -11,7 +11,8 @@ from fatwheel.core.storage import replacing
 from fatwheel.core.versions import running_python
 from fatwheel.distributions.archive import Member
 from fatwheel.distributions.loader import is_generated_loader
-from fatwheel.distributions.native_files import Report, build_cells
+from fatwheel.distributions.native_files import build_cells
+from fatwheel.distributions.report import Report
 from fatwheel.plan.local import choose_cell, find_matrix, local_plan
 from fatwheel.plan.model import Cell, Plan
 from fatwheel.plan.planner import load_plan

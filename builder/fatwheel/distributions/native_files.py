@@ -1,58 +1,24 @@
 """Provisions and compiles cells, and gathers the files that each adds to the package."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
-from fatwheel.core.errors import OK, BuildError, FatwheelError, worst_exit_code
+from fatwheel.compile.driver import Failure, compile_cells
+from fatwheel.core.errors import BuildError
 from fatwheel.core.findings import Finding
 from fatwheel.distributions.archive import Member
 from fatwheel.distributions.loader import loader_files
+from fatwheel.distributions.report import Report
 from fatwheel.plan.model import Cell, Plan
 from fatwheel.provision.model import Need
 from fatwheel.sources.bound import BoundCell
 from fatwheel.sources.workspace import Workspace
 
-if TYPE_CHECKING:
-    from fatwheel.compile.driver import Failure
-
 Files = dict[str, Member]  # by their path inside the wheel
-
-
-@dataclass
-class Report:
-    """What was made, with what, and what stood in the way of the rest."""
-
-    files: list[Path] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    bound: dict[str, BoundCell] = field(default_factory=dict)  # by cell id
-    exit_code: int = OK
-
-    def fail(self, error: FatwheelError, cells: Sequence[Cell]) -> None:
-        ids = tuple(cell.id for cell in cells)
-        self.findings += [replace(one, cells=one.cells or ids) for one in error.findings]
-        self.exit_code = worst_exit_code([self.exit_code, error.exit_code])
-
-    def add(self, other: "Report") -> None:
-        self.files += other.files
-        self.findings += other.findings
-        self.exit_code = worst_exit_code([self.exit_code, other.exit_code])
-
-    @contextmanager
-    def recording_errors(self, cells: Sequence[Cell]) -> Iterator[None]:
-        """One cell's trouble does not stop the others."""
-        try:
-            yield
-        except FatwheelError as error:
-            self.fail(error, cells)
 
 
 def build_cells(workspace: Workspace, cells: Sequence[Cell], report: Report) -> dict[str, Files]:
     """The files of each cell that builds, by cell id. The report hears of the others."""
-    from fatwheel.compile.driver import compile_cells  # late, so the backend starts early
-
     files: dict[str, Files] = {cell.id: {} for cell in cells if not cell.built_libraries}
     for cell in (cell for cell in cells if cell.built_libraries):
         with report.recording_errors([cell]):
@@ -99,7 +65,7 @@ def openmp_runtimes(path: str, needed: Iterable[Path], *, is_torch: bool) -> Fil
     }
 
 
-def _compile_error(bound: BoundCell, failure: "Failure") -> BuildError:
+def _compile_error(bound: BoundCell, failure: Failure) -> BuildError:
     purpose, output = failure.purpose, failure.output
     for translated, original in bound.translations.items():
         output = output.replace(translated, original)

@@ -4,11 +4,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from pyproject_hooks import (
@@ -22,10 +21,10 @@ import fatwheel
 from fatwheel.core import process
 from fatwheel.core.errors import BuildError
 from fatwheel.core.faults import raise_if_disk_is_full, writing_into
+from fatwheel.core.imports import importing_meanwhile
 from fatwheel.core.progress import say
 from fatwheel.core.storage import fingerprint, make_link
-from fatwheel.distributions.contents import PythonPart, read_python_part
-from fatwheel.distributions.native_files import Report
+from fatwheel.distributions.report import Report
 from fatwheel.plan.model import Cell
 from fatwheel.project.pyproject import PYTHON_PART_ONLY, build_system
 from fatwheel.provision import cache_folder
@@ -33,13 +32,11 @@ from fatwheel.provision.python_env import python_with
 from fatwheel.sources.watching import undoing_writes
 from fatwheel.sources.workspace import Workspace
 
+if TYPE_CHECKING:
+    from fatwheel.distributions.contents import PythonPart
+
 # What a build needs once it has the Python part. Importing them takes about as long as a backend.
-_NEEDED_LATER = (
-    "fatwheel.distributions.pipeline",
-    "fatwheel.compile.driver",
-    "auditwheel.wheel_abi",
-    "iced_x86",
-)
+_NEEDED_LATER = ("fatwheel.distributions.pipeline", "auditwheel.wheel_abi", "iced_x86")
 
 
 class _HookError(Exception):
@@ -54,11 +51,11 @@ class OwnBackend:
         self.isolated = isolated
 
     @cached_property
-    def wheel(self) -> PythonPart:
+    def wheel(self) -> "PythonPart":
         return self._build("wheel")
 
     @cached_property
-    def sdist(self) -> PythonPart:
+    def sdist(self) -> "PythonPart":
         if self._plan.matrix.is_own_build:
             from fatwheel.distributions.own_wheels import own_sdist
 
@@ -66,7 +63,7 @@ class OwnBackend:
         return self._build("sdist")
 
     @cached_property
-    def editable(self) -> PythonPart:
+    def editable(self) -> "PythonPart":
         return self._build("editable")
 
     def wheels(
@@ -81,9 +78,7 @@ class OwnBackend:
         workspace, part = self._workspace, None
         if not self._plan.matrix.is_own_build:
             # No compiler may run beside the backend, which can rewrite any source for a while.
-            with ThreadPoolExecutor(1) as pool:
-                for name in _NEEDED_LATER:
-                    pool.submit(import_module, name)  # a failure shows where the module is used
+            with importing_meanwhile(_NEEDED_LATER):
                 part = self.wheel
         from fatwheel.distributions.assembly import Versioning
         from fatwheel.distributions.pipeline import build_wheels
@@ -100,7 +95,7 @@ class OwnBackend:
         with self._turn() as scratch:
             return self._ask_requirements(kind, scratch)
 
-    def _build(self, kind: str) -> PythonPart:
+    def _build(self, kind: str) -> "PythonPart":
         say(f"building the project's own {kind} with {self._system.backend}")
         with self._turn() as scratch:
             requires = [*self._system.requires]
@@ -108,6 +103,8 @@ class OwnBackend:
                 requires += self._ask_requirements(kind, scratch)
             with self._hooks(kind, requires, scratch) as hooks:
                 file = scratch / getattr(hooks, f"build_{kind}")(str(scratch))
+            from fatwheel.distributions.contents import read_python_part
+
             return read_python_part(file, self._plan)
 
     def _ask_requirements(self, kind: str, scratch: Path) -> list[str]:

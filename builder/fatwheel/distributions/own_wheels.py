@@ -19,9 +19,9 @@ from fatwheel.core.progress import say
 from fatwheel.distributions.archive import Member, dist_info_of, read_wheel
 from fatwheel.distributions.assembly import Versioning, assemble, merged, with_version
 from fatwheel.distributions.contents import PythonPart, read_python_part
-from fatwheel.distributions.native_files import Report
 from fatwheel.distributions.pipeline import deliver, packing
 from fatwheel.distributions.repair import needs_torch, repaired, with_dlls
+from fatwheel.distributions.report import Report
 from fatwheel.facts.torch import torch_requirement
 from fatwheel.native.build import CellBuild, Outcome
 from fatwheel.native.copy import Tree

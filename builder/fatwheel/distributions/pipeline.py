@@ -23,7 +23,8 @@ from fatwheel.core.versions import NIGHTLY
 from fatwheel.distributions.archive import dist_info_of
 from fatwheel.distributions.assembly import Versioning, assemble, merged, with_additions
 from fatwheel.distributions.contents import PythonPart, check_packages, source_revision
-from fatwheel.distributions.native_files import Report, build_cells
+from fatwheel.distributions.native_files import build_cells
+from fatwheel.distributions.report import Report
 from fatwheel.facts.torch import torch_requirement
 from fatwheel.plan.model import Cell, Wheel
 from fatwheel.sources.workspace import Workspace

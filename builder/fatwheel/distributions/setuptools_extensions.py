@@ -14,7 +14,8 @@ from fatwheel.distributions.local import (
     without_traceback,
     write_files,
 )
-from fatwheel.distributions.native_files import Report, build_cells
+from fatwheel.distributions.native_files import build_cells
+from fatwheel.distributions.report import Report
 from fatwheel.plan.model import NativeLibrary, Plan
 from fatwheel.plan.planner import load_plan
 from fatwheel.sources.predicted import shippable

@@ -28,9 +28,11 @@ from fatwheel.sources.text import Files
 UNKNOWN = "<a macro gives the name that __has_include asks for>"
 CLOCK = "<the result holds the time of the build>"
 
-_VENDOR_NAME = re.compile(
-    rb'(?:include\w*|INCLUDE\w*|define[ \t]+\w+)[ \t(]*[<"]([^<>"\n\0]{1,200})[>"]'
-)
+# Apart, each has a literal start to search for, which is three times as quick.
+_VENDOR_NAMES = [
+    re.compile(start + rb'[ \t(]*[<"]([^<>"\n\0]{1,200})[>"]')
+    for start in (rb"include\w*+", rb"INCLUDE\w*+", rb"define[ \t]++\w++")
+]
 _TIME_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _FILE_FLAG = re.compile(
     r"(?:(?P<response>@|--options-file|-optf)|(?P<header>--?imacros)|-T)=?(.+)", re.S
@@ -194,7 +196,8 @@ class Step:
 def _names_in_vendor_file(file: str) -> frozenset[str]:
     """A quick scan that errs on the side of more, since a source reads thousands of these."""
     content = Files.read(file)
-    names = {*map(os.fsdecode, _VENDOR_NAME.findall(content)), file.rpartition("/")[2]}
+    found = (name for pattern in _VENDOR_NAMES for name in pattern.findall(content))
+    names = {*map(os.fsdecode, found), file.rpartition("/")[2]}
     return frozenset(names | {CLOCK} if _TIME_MACRO.search(content) else names)
 
 

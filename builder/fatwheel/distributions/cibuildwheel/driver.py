@@ -13,9 +13,9 @@ from fatwheel.core import process
 from fatwheel.core.errors import BuildError, UnavailableError
 from fatwheel.core.progress import say
 from fatwheel.distributions.cibuildwheel.stage import NATIVE, identifier, write_stage
-from fatwheel.distributions.native_files import Report
 from fatwheel.distributions.own_backend import OwnBackend
 from fatwheel.distributions.pipeline import deliver
+from fatwheel.distributions.report import Report
 from fatwheel.plan.model import Cell
 from fatwheel.platforms import is_on_own_system
 from fatwheel.sources.workspace import Workspace
