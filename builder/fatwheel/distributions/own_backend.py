@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,9 +20,9 @@ from pyproject_hooks import (
 
 import fatwheel
 from fatwheel.core import process
+from fatwheel.core.background import meanwhile
 from fatwheel.core.errors import BuildError
 from fatwheel.core.faults import raise_if_disk_is_full, writing_into
-from fatwheel.core.imports import importing_meanwhile
 from fatwheel.core.progress import say
 from fatwheel.core.storage import fingerprint, make_link
 from fatwheel.distributions.report import Report
@@ -77,8 +78,11 @@ class OwnBackend:
         """Finished and audited, whoever compiles their native code."""
         workspace, part = self._workspace, None
         if not self._plan.matrix.is_own_build:
+            imports = [partial(import_module, name) for name in _NEEDED_LATER]
+            specs = dict.fromkeys(cell.toolchain for cell in cells if cell.built_libraries)
+            checks = [partial(workspace.toolchains.look_over, spec) for spec in specs]
             # No compiler may run beside the backend, which can rewrite any source for a while.
-            with importing_meanwhile(_NEEDED_LATER):
+            with meanwhile([*imports, *checks]):
                 part = self.wheel
         from fatwheel.distributions.assembly import Versioning
         from fatwheel.distributions.pipeline import build_wheels

@@ -74,6 +74,11 @@ class Toolchains:
             raise made
         return made
 
+    def look_over(self, spec: ToolchainSpec) -> None:
+        """Check what the cache holds of it, so that `get` need not. This installs nothing."""
+        for request in self.requests(spec):
+            self.store.look_over(request)
+
     def tool(self, executable: str, *packages: str) -> Path:
         """A program from conda-forge. `packages` is needed if its package has another name."""
         return self.store.program(executable, *packages)

@@ -113,6 +113,10 @@ class Store:
             return "missing"
         return "headers" if self._missing(request, packages, Need.BUILD) else "ready"
 
+    def look_over(self, request: Request) -> None:
+        if self.state(request) != "missing":
+            self._use(self._folder(request, self.known_packages(request)))
+
     def _missing(self, request: Request, packages: Sequence[Package], need: Need) -> list[Package]:
         receipts = self._folder(request, packages) / RECEIPTS
         left_out = request.build_only if need is Need.HEADERS else ()
