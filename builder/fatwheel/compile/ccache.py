@@ -51,6 +51,7 @@ class Ccache:
         self._stand_in.write_text(_STAND_IN)
         self._stand_in.chmod(0o755)
         self._environment = {**os.environ, "CCACHE_DIR": str(ccache_folder())}
+        self.began_empty = not (any(ccache_folder().glob("*")) or self._has_remote())
 
     def fetch(self, job: Job, version: str) -> Receipt | None:
         """On a hit, the object is in place. The caller checks that the receipt still holds."""
@@ -85,6 +86,10 @@ class Ccache:
 
     def _file(self, job: Job, suffix: str) -> Path:
         return self._views[job.paths] / f"{job.home.key}{suffix}"
+
+    def _has_remote(self) -> bool:
+        asked = [self._program, "--get-config", "remote_storage"]
+        return bool(process.run(asked, env=self._environment).stdout.strip())
 
     def _do_without_remote(self) -> None:
         was_in_use, self._without_remote = not self._without_remote, _WITHOUT_REMOTE

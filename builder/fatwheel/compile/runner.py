@@ -114,7 +114,7 @@ class Runner:
                 self._accept(job, Origin.SHARED, receipt)
 
     def _fetch(self, jobs: Sequence[Job]) -> None:
-        if jobs and self._ccache:
+        if jobs and self._ccache and not self._ccache.began_empty:
             found = self._cache_calls.map(self._ccache.fetch, jobs, map(self._version, jobs))
             for job, cached in zip(jobs, found, strict=True):
                 if receipt := self._holding(job, cached):
