@@ -79,6 +79,13 @@ def test_a_first_build_starts_with_the_source_that_includes_the_most(project):
     assert jobs_run(said)[:3] == ["csrc/b.cpp", "csrc/c.cpp", "csrc/a.cpp"]
 
 
+def test_a_heavy_header_of_the_toolchain_counts_in_the_first_order(project):
+    heavy = "#ifdef __x86_64__\n#include <immintrin.h>\n#endif\n"
+    project.write(package({"csrc/a.cpp": "extern int a;\n" * 100, "csrc/b.cpp": heavy}))
+    said = project.run("build", "-j", "1", env={"FATWHEEL_DISABLE": "ccache"}, expect=0).err
+    assert jobs_run(said)[:2] == ["csrc/b.cpp", "csrc/a.cpp"]
+
+
 @pytest.mark.parametrize(
     ("gibibytes", "total", "large"), [(64, 8, 8), (24, 8, 2), (16, 8, 1), (10, 3, 1), (4, 1, 1)]
 )

@@ -58,6 +58,13 @@ def test_an_object_that_a_new_header_outdates_is_replaced(tmp_path):
     assert (compiled(said), third) == ([], second)
 
 
+def test_an_empty_cache_is_filled_without_being_asked(tmp_path):
+    first, _ = build(tmp_path / "one", MANY, "--verbose")
+    second, _ = build(tmp_path / "two", MANY, "--verbose")
+    assert [said.count("read_only_direct=true") for said in (first, second)] == [0, 4]
+    assert "4 from ccache" in second
+
+
 def test_ccache_is_pinned_like_a_compiler(project):
     project.write(CPU_ONLY).run("toolchain", "install", expect=0)
     project.run("toolchain", "lock", "--offline", expect=0)

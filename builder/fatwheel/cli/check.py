@@ -16,6 +16,7 @@ from fatwheel.cli.options import (
     add_isolation_option,
     add_json_option,
     add_workspace_options,
+    only_cell,
     open_workspace,
     plan_and_cells,
 )
@@ -139,10 +140,9 @@ def _foreign(arguments: argparse.Namespace) -> Verdict:
     workspace = cell = None
     if arguments.cell or arguments.matrix != Path(MATRIX_NAME) or arguments.matrix.exists():
         plan, cells = plan_and_cells(arguments)
-        if arguments.cell and len(cells) > 1:
-            fix = f"choose one of {', '.join(one.id for one in cells)}"
-            raise InputError("--compile-commands describes one build, so it takes one cell", fix)
-        workspace, cell = open_workspace(plan, arguments), cells[0] if arguments.cell else None
+        if arguments.cell:
+            cell = only_cell(cells, "--compile-commands describes one build, so it takes one cell")
+        workspace = open_workspace(plan, arguments)
     file, level = arguments.compile_commands, arguments.level
     return check_database(file, level, workspace, cell, arguments.jobs)
 

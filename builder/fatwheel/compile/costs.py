@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fatwheel.compile.jobs import Job
 from fatwheel.core.storage import write_if_changed
@@ -15,6 +16,11 @@ _FORMAT = 1
 _GIB = 1 << 30
 _BYTES_OF_A_SMALL_FILE = 10_000
 _SECONDS_OF_A_BRIEF_JOB = 0.5
+
+
+class Size(NamedTuple):
+    own_bytes: int = 0
+    heaviest_header: float = 0  # as header_weight gives it
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Limits:
 
 
 class Costs:
-    def __init__(self, folder: Path, size: Callable[[Job], int] = lambda _: 0) -> None:
+    def __init__(self, folder: Path, size: Callable[[Job], Size] = lambda _: Size()) -> None:
         self._size = size
         self._file = folder / "costs.json"
         self._known: dict[str, tuple[float, int]] = {}
@@ -59,13 +65,16 @@ class Costs:
         if job.title in self._known:
             return self._known[job.title][0]
         passes = 1 + (1 if job.arch else job.purposes[0].targets)
-        return passes * math.sqrt(1 + self._size(job) / _BYTES_OF_A_SMALL_FILE)
+        size = self._size(job)
+        headers = 0 if job.header else size.heaviest_header  # unless they come precompiled
+        return passes * (math.sqrt(1 + size.own_bytes / _BYTES_OF_A_SMALL_FILE) + headers)
 
     def is_brief(self, job: Job) -> bool:
         """Whether starting it is a good part of its cost."""
         if job.title in self._known:
             return self._known[job.title][0] < _SECONDS_OF_A_BRIEF_JOB
-        return self._size(job) < _BYTES_OF_A_SMALL_FILE and not job.purposes[0].reads_torch
+        is_small = self._size(job).own_bytes < _BYTES_OF_A_SMALL_FILE
+        return is_small and not job.purposes[0].reads_torch
 
     def save(self) -> None:
         with suppress(OSError):  # a full disk has been reported already

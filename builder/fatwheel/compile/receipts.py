@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from fatwheel.compile.costs import Size
 from fatwheel.compile.jobs import Job, Kind
 from fatwheel.core.storage import fingerprint, read_memo, write_memo
 from fatwheel.sources.inputs import CLOCK, Disk, Inputs, Step
+from fatwheel.sources.leading_includes import header_weight
 
 _FORMAT = 4
 
@@ -41,16 +43,19 @@ class Tracker:
         paths = self._step(job).paths(_respelled(inputs, job.paths.real))
         return all(map(self.disk.is_settled, paths))
 
-    def size(self, job: Job) -> int:
-        """Before it runs: the bytes of its source, and of the project's files that this names."""
+    def size(self, job: Job) -> Size:
+        """Before it runs: of its source, and of the project's files that this names."""
         if job.kind is not Kind.OBJECT:
-            return 0
+            return Size()
         step = self._step(job)
         own = tuple(sorted(folder for folder in step.search if step.is_own(f"{folder}/")))
         return self._size(self.disk.absolute(step.folder, job.subject), own)
 
-    def _size_uncached(self, source: str, folders: Sequence[str]) -> int:
-        return sum(len(self.disk.text(file).content) for file in self.disk.chains(source, folders))
+    def _size_uncached(self, source: str, folders: Sequence[str]) -> Size:
+        texts = [self.disk.text(file) for file in self.disk.chains(source, folders)]
+        names = {name for text in texts for _, name in text.mentions if name}
+        heaviest = max(map(header_weight, names), default=0)
+        return Size(sum(len(text.content) for text in texts), heaviest)
 
     def _step_uncached(self, job: Job) -> Step:
         paths, jobs = job.paths, f"{job.home.folder.parent}/"

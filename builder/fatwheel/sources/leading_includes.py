@@ -20,6 +20,7 @@ _WEIGHTS = (
     (re.compile(r"torch/(extension|all|torch|script|python|types)\.h"), 20.0),
     (re.compile(r"ATen/ATen\.h"), 10.0),
     (re.compile(r"(torch|ATen|c10|pybind11|thrust|rocprim|hipcub|rocwmma|ck|cutlass)/.*"), 2.0),
+    (re.compile(r"(imm|x86)intrin\.h"), 0.5),
     (re.compile(r"(hip|hipblas\w*|nanobind)/.*|[a-z_]+"), 0.1),
 )
 _BYTES_OF_ONE = 500_000  # of the project's own headers
@@ -96,7 +97,9 @@ def _contents(
     files: Files, header: str, own_folders: tuple[str, ...]
 ) -> tuple[set[str], dict[str, float], set[str]]:
     texts = {file: files.text(file) for file in files.chains(header, own_folders)}
-    parts = {name: _weight(name) for text in texts.values() for _, name in text.mentions if name}
+    parts = {
+        name: header_weight(name) for text in texts.values() for _, name in text.mentions if name
+    }
     parts |= {file: len(text.content) / _BYTES_OF_ONE for file, text in texts.items()}
     return set(texts), parts, {name for text in texts.values() for name in text.defined}
 
@@ -125,7 +128,8 @@ def choose_prefixes(
             users.setdefault(tuple(one.headers[:length]), []).append(source)
     parts = {header: some for one in leading.values() for header, some in one.parts.items()}
     weights = {
-        h: base + sum({k: v for x in h for k, v in parts.get(x, {x: _weight(x)}).items()}.values())
+        h: base
+        + sum({k: v for x in h for k, v in parts.get(x, {x: header_weight(x)}).items()}.values())
         for h in sorted(users)
         if len(users[h]) >= max(fewest, 2)
     }
@@ -149,5 +153,5 @@ def choose_prefixes(
     return {source: prefixes[h] for source, h in chosen.items() if counts[h] >= fewest}
 
 
-def _weight(header: str) -> float:
+def header_weight(header: str) -> float:
     return next((weight for pattern, weight in _WEIGHTS if pattern.fullmatch(header)), 0.01)
