@@ -127,12 +127,12 @@ def choose_prefixes(
         for length in range(len(one.headers) + 1):
             users.setdefault(tuple(one.headers[:length]), []).append(source)
     parts = {header: some for one in leading.values() for header, some in one.parts.items()}
-    weights = {
-        h: base
-        + sum({k: v for x in h for k, v in parts.get(x, {x: header_weight(x)}).items()}.values())
-        for h in sorted(users)
-        if len(users[h]) >= max(fewest, 2)
-    }
+
+    def weight(headers: Headers) -> float:
+        groups = (parts.get(one, {one: header_weight(one)}) for one in headers)
+        return base + sum({k: v for group in groups for k, v in group.items()}.values())
+
+    weights = {h: weight(h) for h in sorted(users) if len(users[h]) >= max(fewest, 2)}
     chosen: dict[str, Headers] = {}
 
     def saved(headers: Headers, source: str) -> float:
