@@ -88,7 +88,7 @@ class Ccache:
         return self._views[job.paths] / f"{job.home.key}{suffix}"
 
     def _has_remote(self) -> bool:
-        asked = [self._program, "--get-config", "remote_storage"]
+        asked = [str(self._program), "--get-config", "remote_storage"]
         return bool(process.run(asked, env=self._environment).stdout.strip())
 
     def _do_without_remote(self) -> None:
